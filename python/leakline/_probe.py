@@ -14,7 +14,6 @@ def start(folder: "str | None") -> None:
     """Record in `folder`, or with None where `leakline run` has asked."""
     global _registered
     interpreter = {
-        "minor": sys.version_info.minor,
         "version": sys.version.split()[0],
         "opcodes": list(opcode.opmap.items()),
         "standard_library": os.path.join(os.path.dirname(opcode.__file__), ""),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use leakline_cli::settings::{self, Settings};
 use leakline_diagnose::Job;
-use leakline_probe::{self as probe, Options, Origins, Question};
+use leakline_probe::{self as probe, Options, Origins, Probe, Question};
 use leakline_recording::{Stream, folder};
 use leakline_render::Style;
 use leakline_report::{Report, units};
@@ -16,12 +16,12 @@ use pyo3::prelude::*;
 
 #[global_allocator]
 static ALLOCATOR: probe::Uncounted = probe::Uncounted;
+static PROBE: Probe = Probe::new();
 
 /// What Python knows of itself.
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
 struct Interpreter {
-    minor: u8,
     version: String,
     opcodes: Vec<(String, u16)>,
     standard_library: String,
@@ -40,56 +40,63 @@ fn main(words: Vec<OsString>, python: PathBuf, boot: PathBuf) -> i32 {
 
 /// Starts the probe: in `folder`, or with none as `leakline run` has asked.
 #[pyfunction]
-fn start(interpreter: Interpreter, folder: Option<PathBuf>) -> PyResult<()> {
+fn start(py: Python<'_>, interpreter: Interpreter, folder: Option<PathBuf>) -> PyResult<()> {
+    probe::logging::start();
+    let parent = std::os::unix::process::parent_id();
+    let is_spawned = folder.is_none() && leakline_system::usage::has_variable(parent, settings::VARIABLE);
     let settings = match folder {
         Some(folder) => Settings::new(folder, settings::launch_name()),
         None => serde_json::from_str(&std::env::var(settings::VARIABLE).map_err(failed)?).map_err(failed)?,
     };
-    let Interpreter { minor, version, opcodes, standard_library, own_folder } = interpreter;
-    probe::examine_interpreter(minor, &opcodes).map_err(failed)?;
+    let Interpreter { version, opcodes, standard_library, own_folder } = interpreter;
+    probe::examine_interpreter(py, &opcodes).map_err(failed)?;
     let Settings { folder, launch, launched, stop_after, stop_dead, main_package } = settings;
     let origins = Origins { standard_library, own_folder, main_package };
-    probe::start(Options { folder, launch, launched, origins, stop_after, stop_dead, python_version: version })
+    PROBE
+        .start(
+            py,
+            Options { folder, launch, launched, origins, stop_after, stop_dead, is_spawned, python_version: version },
+        )
         .map_err(failed)
 }
 
 #[pyfunction]
 fn is_running() -> bool {
-    probe::is_running()
+    PROBE.is_running()
 }
 
 #[pyfunction]
-fn finish(exception: Option<String>, out_of_memory: bool) {
-    probe::finish(exception, out_of_memory);
+fn finish(py: Python<'_>, exception: Option<String>, out_of_memory: bool) {
+    PROBE.finish(py, exception, out_of_memory);
 }
 
 #[pyfunction]
-fn before_fork() {
-    probe::before_fork();
+fn before_fork(py: Python<'_>) {
+    PROBE.before_fork(py);
 }
 
 /// A child that cannot be recorded just runs: the parent meets the same trouble, and says so once.
 #[pyfunction]
-fn after_fork() {
-    let _ = probe::after_fork();
+fn after_fork(py: Python<'_>) {
+    let _ = PROBE.after_fork(py);
 }
 
 #[pyfunction]
-fn step() {
-    probe::step();
+fn step(py: Python<'_>) {
+    PROBE.step(py);
 }
 
 #[pyfunction]
-fn open_window() -> u64 {
-    probe::open_window()
+fn open_window(py: Python<'_>) -> u64 {
+    PROBE.open_window(py)
 }
 
 /// The report, as JSON, on this process and its children since `start`. `cells` gives each notebook cell's name and
 /// lines by the file name that its code was compiled under.
 #[pyfunction]
 #[expect(clippy::needless_pass_by_value, reason = "PyO3 passes owned arguments")]
-fn close_window(start: u64, cells: HashMap<String, (String, Vec<String>)>) -> PyResult<String> {
-    let own = probe::close_window().ok_or_else(|| failed("leakline has stopped"))?;
+fn close_window(py: Python<'_>, start: u64, cells: HashMap<String, (String, Vec<String>)>) -> PyResult<String> {
+    let own = PROBE.close_window(py).ok_or_else(|| failed("leakline has stopped"))?;
     let age = Duration::from_micros(probe::micros().saturating_sub(start));
     let paths = folder::recent_family(&own, std::process::id(), age).map_err(failed)?;
     let streams = paths.iter().filter_map(|path| Stream::read(path).ok()).map(|mut stream| {
@@ -123,19 +130,19 @@ fn render(report: &str, form: &str) -> PyResult<String> {
 /// Path, what it is, bytes, and the statement that releases it with the reason for it.
 type Holder = (String, String, u64, Option<String>, Option<String>);
 
-fn answer(question: Question) -> PyResult<Vec<Holder>> {
-    let held = probe::ask(question).map_err(failed)?;
+fn answer(py: Python<'_>, question: Question) -> PyResult<Vec<Holder>> {
+    let held = PROBE.ask(py, question).map_err(failed)?;
     Ok(held.into_iter().map(|it| (it.path, it.detail, it.bytes, it.release, it.trap)).collect())
 }
 
 #[pyfunction]
-fn holders(count: usize) -> PyResult<Vec<Holder>> {
-    answer(Question::Largest(count))
+fn holders(py: Python<'_>, count: usize) -> PyResult<Vec<Holder>> {
+    answer(py, Question::Largest(count))
 }
 
 #[pyfunction]
-fn why(address: usize) -> PyResult<Vec<Holder>> {
-    answer(Question::Why(address))
+fn why(py: Python<'_>, address: usize) -> PyResult<Vec<Holder>> {
+    answer(py, Question::Why(address))
 }
 
 /// One line of text for a holder.

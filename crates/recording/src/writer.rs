@@ -1,6 +1,6 @@
 //! Appends records to a stream.
 
-use std::fs::OpenOptions;
+use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -16,6 +16,7 @@ const PASSING_ERRORS: [i32; 5] = [5, 12, 23, 24, 116];
 /// the records would land in its own file.
 pub struct Writer {
     path: PathBuf,
+    exists: bool,
     frames: Vec<u8>,
     ticks: Vec<Tick>,
 }
@@ -23,9 +24,21 @@ pub struct Writer {
 impl Writer {
     /// Starts a new stream, readable by its owner alone.
     pub fn create(path: PathBuf) -> io::Result<Self> {
-        let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path)?;
-        file.write_all(&[MAGIC.as_slice(), &VERSION.to_le_bytes()].concat())?;
-        Ok(Self { path, frames: Vec::new(), ticks: Vec::new() })
+        let mut writer = Self::deferred(path);
+        writer.open().map(|_| writer)
+    }
+
+    /// A stream whose file is made by the first flush, so that a process with nothing to say leaves none.
+    pub fn deferred(path: PathBuf) -> Self {
+        Self { path, exists: false, frames: Vec::new(), ticks: Vec::new() }
+    }
+
+    fn open(&mut self) -> io::Result<File> {
+        let mut file = OpenOptions::new().append(true).create_new(!self.exists).mode(0o600).open(&self.path)?;
+        if !std::mem::replace(&mut self.exists, true) {
+            file.write_all(&[MAGIC.as_slice(), &VERSION.to_le_bytes()].concat())?;
+        }
+        Ok(file)
     }
 
     pub fn path(&self) -> &Path {
@@ -48,7 +61,7 @@ impl Writer {
         if self.frames.is_empty() {
             return Ok(());
         }
-        match OpenOptions::new().append(true).open(&self.path) {
+        match self.open() {
             Ok(mut file) => file.write_all(&self.frames)?,
             Err(error) => {
                 let passing = error.raw_os_error().is_some_and(|code| PASSING_ERRORS.contains(&code));

@@ -1,6 +1,6 @@
 //! When a loop's growth is worth an investigation, and whether one can be afforded.
 
-/// Less growth than this between two looks is left alone.
+/// Less growth than this between two investigations is left alone.
 const LEAST_GROWTH: i64 = 48 << 10;
 /// About what the smallest graph that is chained from step to step costs.
 const LEAST_PER_STEP: i64 = 400;
@@ -10,7 +10,7 @@ const LEAST_RESIDENT_PER_STEP: i64 = 128 << 10;
 const LEAST_RESOURCES: i64 = 8;
 /// The first steps allocate gradients, optimizer state and caches.
 const WARM_UP: u64 = 2;
-/// Growth this fast is looked at again after a single step, since the run may not last.
+/// Growth this fast is investigated again after a single step, since the run may not last.
 const FAST: i64 = 1 << 20;
 /// Growth under this rate hovers about the least that counts, and so seems to stop and start again.
 const SLOW_PER_STEP: i64 = 4 * LEAST_PER_STEP;
@@ -20,7 +20,7 @@ const RECHECKED_FALLS: u8 = 2;
 /// A quantity that may be leaking.
 #[derive(Clone, Copy, Debug, Default)]
 struct Level {
-    /// Its value at the last look, and the step of that look.
+    /// Its value at the last investigation, and the step of that investigation.
     mark: Option<(i64, u64)>,
     rose: bool,
 }
@@ -50,13 +50,13 @@ pub struct Schedule {
     lows: (Option<i64>, Option<i64>),
     low_rose: bool,
     first_floor: i64,
-    last_look: u64,
-    /// The steps between the last two looks.
+    last_investigated: u64,
+    /// The steps between the last two investigations.
     last_gap: u64,
     /// Whether slow growth has had its one fresh start.
     restarted_slowly: bool,
     falls: u8,
-    /// What the floor has fallen to since the last look. If it rises again, one more shows whether a holder was emptied.
+    /// What the floor has fallen to since the last investigation. If it rises again, one more shows whether a holder was emptied.
     trough: Option<i64>,
     wait: u64,
 }
@@ -71,7 +71,7 @@ impl Schedule {
         if self.step == WARM_UP {
             self.first_floor = floor;
         }
-        if self.last_look > 0 && self.latest[0] - floor >= FAST && self.falls < RECHECKED_FALLS {
+        if self.last_investigated > 0 && self.latest[0] - floor >= FAST && self.falls < RECHECKED_FALLS {
             (self.falls, self.trough) = (self.falls + 1, Some(floor));
         }
         self.latest[0] = floor;
@@ -84,14 +84,14 @@ impl Schedule {
             self.lows = (Some(low), None);
         }
         let rose_again = self.trough.is_some_and(|trough| floor - trough >= LEAST_GROWTH);
-        rose_again || (self.has_news() && (self.step >= self.last_look + self.wait || self.has_surged()))
+        rose_again || (self.has_news() && (self.step >= self.last_investigated + self.wait || self.has_surged()))
     }
 
-    /// Whether the floor now rises much faster than it did until the last look, as when a second leak starts.
+    /// Whether the floor now rises much faster than it did until the last investigation, as when a second leak starts.
     fn has_surged(&self) -> bool {
-        let (since, marked) = (self.step - self.last_look, self.floor.mark.map_or(0, |mark| mark.0));
+        let (since, marked) = (self.step - self.last_investigated, self.floor.mark.map_or(0, |mark| mark.0));
         let (earlier, lately) = (marked - self.first_floor, self.latest[0] - marked);
-        let faster = lately as f64 * self.last_look as f64 > 2.0 * earlier as f64 * since as f64;
+        let faster = lately as f64 * self.last_investigated as f64 > 2.0 * earlier as f64 * since as f64;
         self.wait > 16 && since >= 4 && lately >= FAST.max(earlier / 2) && faster
     }
 
@@ -114,8 +114,8 @@ impl Schedule {
     }
 
     /// Notes an investigation. The next one waits longer, unless this one ended a long calm.
-    pub fn looked(&mut self) {
-        let since = self.step - self.last_look;
+    pub fn investigated(&mut self) {
+        let since = self.step - self.last_investigated;
         let fast = self.floor.mark.is_some_and(|(marked, _)| self.latest[0] - marked >= FAST);
         let slow = |(marked, at): (i64, u64)| self.latest[0] - marked < SLOW_PER_STEP * (self.step - at) as i64;
         let is_slow = self.floor.rose && self.floor.mark.is_some_and(slow);
@@ -129,7 +129,7 @@ impl Schedule {
             wait @ ..50 => (3 * wait).max(4),
             wait => 8 * wait,
         };
-        (self.last_look, self.last_gap) = (self.step, since);
+        (self.last_investigated, self.last_gap) = (self.step, since);
         (self.low_rose, self.trough) = (false, None);
         for (level, value) in [&mut self.floor, &mut self.resident, &mut self.resources].into_iter().zip(self.latest) {
             // The mark only rises, so that each tooth of a saw-tooth is not news again.
@@ -158,56 +158,59 @@ impl Budget {
 mod tests {
     use super::*;
 
-    fn looks(steps: i64, floor: impl Fn(i64) -> i64) -> Vec<i64> {
+    fn investigations(steps: i64, floor: impl Fn(i64) -> i64) -> Vec<i64> {
         let mut schedule = Schedule::default();
-        let due = |&step: &i64| schedule.step(floor(step)).then(|| schedule.looked()).is_some();
+        let due = |&step: &i64| schedule.step(floor(step)).then(|| schedule.investigated()).is_some();
         (1..=steps).filter(due).collect()
     }
 
     #[test]
-    fn a_leak_is_looked_at_early_and_then_seldom() {
-        assert_eq!(looks(200, |step| step * 100_000), [3, 5, 11, 29, 83]);
+    fn a_leak_is_investigated_early_and_then_seldom() {
+        assert_eq!(investigations(200, |step| step * 100_000), [3, 5, 11, 29, 83]);
     }
 
     #[test]
-    fn a_slow_leak_is_looked_at_seldom_too() {
-        let looks = looks(100_000, |step| step * 600);
-        assert!((4..12).contains(&looks.len()) && looks[looks.len() - 1] > 10_000, "{looks:?}");
+    fn a_slow_leak_is_investigated_seldom_too() {
+        let investigations = investigations(100_000, |step| step * 600);
+        assert!(
+            (4..12).contains(&investigations.len()) && investigations[investigations.len() - 1] > 10_000,
+            "{investigations:?}"
+        );
     }
 
     #[test]
     fn slow_growth_that_stops_and_starts_is_not_new_each_time() {
         let floor = |step: i64| step / 5000 * 500_000 + (step % 5000).min(1000) * 500;
-        let looks = looks(100_000, floor);
-        assert!(looks.len() < 20, "{looks:?}");
+        let investigations = investigations(100_000, floor);
+        assert!(investigations.len() < 20, "{investigations:?}");
     }
 
     #[test]
-    fn warm_up_and_a_list_of_floats_are_never_looked_at() {
-        assert!(looks(100_000, |step| step.min(2) * 50_000_000 + step * 64).is_empty());
+    fn warm_up_and_a_list_of_floats_are_never_investigated() {
+        assert!(investigations(100_000, |step| step.min(2) * 50_000_000 + step * 64).is_empty());
     }
 
     #[test]
-    fn a_late_leak_is_looked_at_as_it_starts() {
+    fn a_late_leak_is_investigated_as_it_starts() {
         let floor = |step: i64| step * 64 + (step - 5000).max(0) * 100_000;
-        assert_eq!(looks(5020, floor), [5002, 5004, 5010]);
+        assert_eq!(investigations(5020, floor), [5002, 5004, 5010]);
     }
 
     #[test]
-    fn a_second_leak_does_not_wait_for_the_first_ones_next_look() {
+    fn a_second_leak_does_not_wait_for_the_first_ones_next_investigation() {
         let floor = |step: i64| step * 100_000 + (step - 100).max(0) * 1_000_000;
-        assert_eq!(looks(112, floor), [3, 5, 11, 29, 83, 103, 105, 111]);
+        assert_eq!(investigations(112, floor), [3, 5, 11, 29, 83, 103, 105, 111]);
     }
 
     #[test]
-    fn growth_that_goes_on_after_a_fall_is_looked_at_again() {
+    fn growth_that_goes_on_after_a_fall_is_investigated_again() {
         let floor = |step: i64| step * 100_000 - i64::from(step >= 100) * 50_000_000;
-        assert_eq!(looks(200, floor), [3, 5, 11, 29, 83, 101]);
+        assert_eq!(investigations(200, floor), [3, 5, 11, 29, 83, 101]);
     }
 
     #[test]
     fn only_the_first_teeth_of_a_saw_are_news() {
-        let looks = looks(3000, |step| step % 30 * 100_000);
-        assert!(looks.len() <= 8 && looks[looks.len() - 1] < 200, "{looks:?}");
+        let investigations = investigations(3000, |step| step % 30 * 100_000);
+        assert!(investigations.len() <= 8 && investigations[investigations.len() - 1] < 200, "{investigations:?}");
     }
 }

@@ -4,6 +4,8 @@ mod cgroup;
 pub mod gpu;
 mod limits;
 pub mod process;
+pub mod source;
+pub mod usage;
 
 pub use limits::{limits, memory_headroom, oom_kills};
 use rustix::time::{ClockId, clock_gettime};

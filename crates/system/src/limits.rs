@@ -6,8 +6,11 @@ use crate::cgroup::Cgroup;
 use crate::{field, process, read};
 
 pub fn limits(pid: u32) -> Vec<Limit> {
-    let cgroup = Cgroup::of(pid).and_then(|cgroup| cgroup.limit());
-    [ram(), cgroup, shared_memory(), descriptors(pid)].into_iter().flatten().collect()
+    memory_limits(pid).into_iter().chain(shared_memory()).chain(descriptors(pid)).collect()
+}
+
+pub(crate) fn memory_limits(pid: u32) -> Vec<Limit> {
+    ram().into_iter().chain(Cgroup::of(pid).and_then(|cgroup| cgroup.limit())).collect()
 }
 
 /// The bytes that can still be allocated before RAM or the cgroup runs out.

@@ -1,0 +1,182 @@
+//! Compares a census with the one before.
+//!
+//! A node is matched by the slot that it hangs in, or else by its address, so that another path to the same object
+//! is no growth. Whatever is new is charged to its nearest matched ancestor.
+
+use rustc_hash::FxHashMap;
+
+use crate::classes::Class;
+use crate::names;
+use crate::program::Object;
+use crate::setting::Setting;
+use crate::summary::{Entry, Summary};
+use crate::tree::{Coverage, Heap, NodeId, ROOT};
+use crate::weight::Weight;
+
+/// A lighter node than this is remembered only as a part of its parent: under the user's variables, and elsewhere.
+const LEAST_USERS_BYTES: i64 = 256;
+const LEAST_OTHER_BYTES: i64 = 8192;
+const MOST_ENTRIES: usize = 30_000;
+const MOST_CHILDREN: u32 = 1024;
+
+/// How one node differs from what it was.
+pub(crate) struct Change {
+    pub(crate) node: NodeId,
+    pub(crate) growth: Weight,
+    pub(crate) items_added: i64,
+    pub(crate) state: State,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum State {
+    Same,
+    /// The same collection, without its former first item.
+    Shifted,
+    /// Another object in the same slot.
+    Replaced,
+    /// A new attribute or variable of an old owner.
+    Fresh,
+}
+
+pub(crate) fn with(heap: &Heap<'_, impl Object>, setting: &Setting<'_>) -> (Summary, Vec<Change>) {
+    let (entries, nodes) = prune(heap);
+    let mut changes =
+        setting.previous.map(|previous| changes(heap, &entries, &nodes, &previous.entries)).unwrap_or_default();
+    // What only one of the two censuses walked has not changed.
+    let both_complete = setting.complete && setting.previous.is_some_and(|previous| previous.complete);
+    changes.retain(|change| both_complete || heap[change.node].user);
+    let graphs = nodes.iter().filter_map(|&node| Some((heap.slot(node)?, heap.payloads.get(&node)?.graph?.sequence)));
+    (
+        Summary { sequences: graphs.collect(), entries, complete: setting.complete, newest_node: heap.newest_node },
+        changes,
+    )
+}
+
+/// The heavy nodes, each with the weight of the light ones below it.
+fn prune(heap: &Heap<'_, impl Object>) -> (Vec<Entry>, Vec<NodeId>) {
+    let count = heap.nodes.len() as NodeId;
+    let mut scale = 1;
+    let mut entry_of = vec![0u32; count as usize];
+    let nodes = loop {
+        let (mut nodes, mut children) = (vec![ROOT], vec![0]);
+        for id in 1..count {
+            let node = &heap[id];
+            let above = entry_of[node.parent as usize];
+            let least = if node.user { LEAST_USERS_BYTES } else { LEAST_OTHER_BYTES } * scale;
+            let has_room = node.parent == ROOT || children[above as usize] < MOST_CHILDREN;
+            // What a sampled item stands for changes with the length of its collection, whose growth that is.
+            let has_room = has_room && heap[node.parent].coverage == Coverage::Whole;
+            entry_of[id as usize] = above;
+            if nodes[above as usize] == node.parent && heap.total(id) >= least && has_room {
+                children[above as usize] += 1;
+                entry_of[id as usize] = nodes.len() as u32;
+                nodes.push(id);
+                children.push(0);
+            }
+        }
+        if nodes.len() <= MOST_ENTRIES {
+            break nodes;
+        }
+        scale *= 2;
+    };
+    let entry = |&id: &NodeId| Entry {
+        identity: heap.identity(id),
+        class: heap[id].class,
+        user: heap[id].user,
+        slot: heap.slot(id),
+        parent: entry_of[heap[id].parent as usize],
+        items: heap.items(id),
+        first_item: first_item(heap, id),
+        weight: Weight::default(),
+    };
+    let mut entries: Vec<Entry> = nodes.iter().map(entry).collect();
+    for id in 0..count {
+        let entry = &mut entries[entry_of[id as usize] as usize];
+        if entry.user == heap[id].user {
+            entry.weight.add(&heap.weight(id));
+        }
+    }
+    (entries, nodes)
+}
+
+fn first_item(heap: &Heap<'_, impl Object>, id: NodeId) -> usize {
+    let first = heap[id].object.and_then(|object| match heap[id].class {
+        Class::List => object.item_addresses().next(),
+        Class::Dict => object.entries().next().map(|(key, _)| key.address()),
+        _ => None,
+    });
+    first.unwrap_or(0)
+}
+
+/// For each entry, the earlier one that it continues.
+fn matches(now: &[Entry], before: &[Entry]) -> Vec<Option<usize>> {
+    let by_slot: FxHashMap<u64, usize> = before.iter().zip(0..).filter_map(|(it, at)| Some((it.slot?, at))).collect();
+    let by_identity: FxHashMap<_, usize> =
+        before.iter().zip(0..).map(|(it, at)| ((it.identity, it.class), at)).collect();
+    let mut taken = vec![false; before.len()];
+    let mut matched = vec![None; now.len()];
+    let same_object = |entry: &Entry| by_identity.get(&(entry.identity, entry.class)).copied();
+    let same_slot = |entry: &Entry| by_slot.get(&entry.slot?).copied().filter(|&at| before[at].class == entry.class);
+    let unmoved = |entry: &Entry| same_object(entry).filter(|&at| before[at].slot == entry.slot);
+    // A slot's former value may live on further down, as in a linked list, so slots go before objects that moved.
+    let new_in_slot =
+        |entry: &Entry| same_slot(entry).filter(|_| entry.class == Class::Tensor || same_object(entry).is_none());
+    for rule in [&unmoved as &dyn Fn(&Entry) -> Option<usize>, &new_in_slot, &same_object] {
+        for (entry, matched) in now.iter().zip(&mut matched).filter(|(_, matched)| matched.is_none()) {
+            *matched = rule(entry).filter(|&at| !std::mem::replace(&mut taken[at], true));
+        }
+    }
+    matched
+}
+
+fn changes(heap: &Heap<'_, impl Object>, now: &[Entry], nodes: &[NodeId], before: &[Entry]) -> Vec<Change> {
+    let matched = matches(now, before);
+    let is_same = |at: usize| matched[at].is_some_and(|earlier| before[earlier].identity == now[at].identity);
+    let is_fresh = |at: usize| {
+        let parent = now[at].parent as usize;
+        let was_whole = matched[parent].is_some_and(|earlier| !before[earlier].weight.is_cut);
+        matched[at].is_none() && is_same(parent) && was_whole && names::is_record(heap, nodes[parent])
+    };
+    let fresh: Vec<bool> = (0..now.len()).map(is_fresh).collect();
+    // For each earlier entry that goes on, whether the user's variables lead to it now.
+    let mut continued = vec![None; before.len()];
+    for (entry, earlier) in now.iter().zip(&matched) {
+        earlier.inspect(|&earlier| continued[earlier] = Some(entry.user));
+    }
+    let gather = |entries: &[Entry], stops: &dyn Fn(usize) -> bool| {
+        let mut weights: Vec<Weight> = entries.iter().map(|entry| entry.weight).collect();
+        // A quick census has none of the libraries' objects, so they are never charged to the user's.
+        let passes_up = |&at: &usize| !stops(at) && entries[at].user == entries[entries[at].parent as usize].user;
+        for at in (1..entries.len()).rev().filter(passes_up) {
+            let weight = weights[at];
+            weights[entries[at].parent as usize].add(&weight);
+        }
+        weights
+    };
+    let weights = gather(now, &|at| matched[at].is_some() || fresh[at]);
+    // A variable whose former value a library has taken has not grown by its new one.
+    let earlier_weights =
+        [false, true].map(|user| gather(before, &|at| continued[at].is_some_and(|still| still || !user)));
+    let change = |at: usize| {
+        let earlier = matched[at].map(|earlier| &before[earlier]);
+        let state = match earlier {
+            None => fresh[at].then_some(State::Fresh)?,
+            Some(earlier)
+                if earlier.items > 0 && earlier.first_item != now[at].first_item && earlier.items != now[at].items =>
+            {
+                State::Shifted
+            }
+            Some(_) if is_same(at) => State::Same,
+            Some(_) => State::Replaced,
+        };
+        let weight_before = matched[at].map(|earlier| earlier_weights[usize::from(now[at].user)][earlier]);
+        let items_added = earlier.map_or(0, |earlier| now[at].items as i64 - earlier.items as i64);
+        let growth = match weight_before.unwrap_or_default() {
+            // Two walks that were cut in different places cannot be compared, but their counts of items can.
+            before if before.is_cut || weights[at].is_cut => weights[at].of_items(items_added, now[at].items as i64),
+            before => weights[at].growth_since(&before),
+        };
+        (growth.total() != 0 || growth.unshared != 0).then_some(Change { node: nodes[at], growth, items_added, state })
+    };
+    (1..now.len()).filter_map(change).collect()
+}

@@ -1,0 +1,78 @@
+//! Finds the cycle that keeps the most garbage from being freed at once.
+
+use std::collections::VecDeque;
+
+use leakline_recording::{Cycle, Garbage};
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
+
+use crate::classes::Class;
+use crate::names::{self, Hop};
+use crate::program::{Object, SiteId};
+use crate::setting::Setting;
+use crate::tree::{Edge, Heap, NodeId, Origin};
+
+const LEAST_BYTES: i64 = 64 << 10;
+const LONGEST_SHOWN: usize = 8;
+
+#[derive(Serialize, Deserialize)]
+pub struct FoundGarbage {
+    pub garbage: Garbage,
+    pub site: Option<SiteId>,
+    /// The attributes on the cycle. The line that assigns one closes it.
+    pub attributes: Vec<String>,
+}
+
+pub(crate) fn find(heap: &Heap<'_, impl Object>, setting: &Setting<'_>) -> Option<FoundGarbage> {
+    let heading = *heap.origins.iter().find(|(_, origin)| matches!(origin, Origin::Garbage))?.0;
+    let bytes = Some(heap.total(heading)).filter(|&bytes| bytes >= LEAST_BYTES)?;
+    // Garbage is walked last, so it is every node from here on.
+    let nodes = heading + 1..heap.nodes.len() as NodeId;
+    let heaviest = nodes.clone().max_by_key(|&node| heap.weight(node).total())?;
+    let tree = nodes.map(|node| heap.edge_to(node));
+    let mut into: FxHashMap<NodeId, Vec<Edge>> = FxHashMap::default();
+    for edge in tree.chain(heap.other_edges.iter().copied()).filter(|edge| edge.from > heading) {
+        into.entry(edge.to).or_default().push(edge);
+    }
+    let edges = cycle_above(heaviest, &into).unwrap_or_default();
+    let line = edges.iter().filter(|edge| heap[edge.to].class == Class::Function).find_map(|edge| {
+        let frame = heap[edge.to].object?.function()?.defined;
+        setting.origins.library(&frame.file).is_none().then_some(frame)
+    });
+    let attribute = |edge: &Edge| match names::hop(heap, *edge, false) {
+        Hop::Attribute(name) => Some(name),
+        _ => None,
+    };
+    // An attribute that holds a collection is assigned while that is still empty, which closes nothing.
+    let (indirect, direct): (Vec<Edge>, Vec<Edge>) = edges.iter().partition(|edge| heap[edge.to].class.is_collection());
+    let shown = edges.iter().filter(|edge| !names::is_plumbing(heap, edge.to)).take(LONGEST_SHOWN);
+    let cycle =
+        (!edges.is_empty()).then(|| Cycle { links: shown.map(|&edge| names::link(heap, edge)).collect(), line });
+    Some(FoundGarbage {
+        garbage: Garbage { bytes, cycle, collector_off: setting.collector_off, ..Garbage::default() },
+        site: heap.payloads.get(&heaviest).and_then(|payload| payload.site),
+        attributes: direct.iter().chain(&indirect).filter_map(attribute).collect(),
+    })
+}
+
+/// A shortest cycle from which `start` can be reached, in the order of its edges.
+fn cycle_above(start: NodeId, into: &FxHashMap<NodeId, Vec<Edge>>) -> Option<Vec<Edge>> {
+    // Only garbage refers to garbage, so going backwards must come round.
+    let (mut passed, mut on_cycle) = (FxHashSet::default(), start);
+    while passed.insert(on_cycle) {
+        on_cycle = into.get(&on_cycle)?.first()?.from;
+    }
+    let (mut onward, mut queue) = (FxHashMap::<NodeId, Edge>::default(), VecDeque::from([on_cycle]));
+    while !onward.contains_key(&on_cycle) {
+        for &edge in into.get(&queue.pop_front()?).into_iter().flatten() {
+            onward.entry(edge.from).or_insert_with(|| {
+                queue.push_back(edge.from);
+                edge
+            });
+        }
+    }
+    Some(
+        std::iter::successors(Some(onward[&on_cycle]), |edge| (edge.to != on_cycle).then(|| onward[&edge.to]))
+            .collect(),
+    )
+}

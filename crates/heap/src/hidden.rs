@@ -1,0 +1,44 @@
+//! Sizes objects that hide their memory, such as a decoded image, by the large blocks that they point to.
+
+use leakline_recording::Memory;
+use rustc_hash::FxHashSet;
+
+use crate::classes::Class;
+use crate::program::Object;
+use crate::walk::{Walker, scaled};
+
+/// Pointers are followed through this many small structures, of this many bytes at most.
+const DEEPEST: u8 = 2;
+const LARGEST_STRUCTURE: usize = 1024;
+const MOST_WORDS: usize = 512;
+
+/// Only what the user's variables lead to is sized, which is a small part of the heap; the proof sizes the rest.
+pub(crate) fn add_native_blocks<O: Object>(walker: &mut Walker<'_, O>) {
+    let (program, mut followed) = (walker.heap.program, FxHashSet::default());
+    for id in 0..walker.heap.nodes.len() {
+        let node = walker.heap.nodes[id];
+        // An object that does say what it refers to may still have a buffer of its own, as a `StringIO` has.
+        let depth = match node.class {
+            Class::Opaque if node.user => 0,
+            Class::Instance if node.user => DEEPEST,
+            _ => continue,
+        };
+        let mut words: Vec<(usize, u8)> = node.object.into_iter().flat_map(O::words).map(|it| (it, depth)).collect();
+        let mut next = 0;
+        while let Some(&(word, depth)) = words.get(next).filter(|_| next < MOST_WORDS) {
+            next += 1;
+            // For a block of glibc's the word before it is its size. Anything else is noise, which the checks bound.
+            let header = word.checked_sub(8).filter(|_| word.is_multiple_of(16)).and_then(|at| program.heap_word(at));
+            let Some(size) = header.map(|header| header & !7) else { continue };
+            let block = (size > LARGEST_STRUCTURE).then(|| program.block(word)).flatten();
+            if let Some(block) = block.filter(|block| block.memory == Memory::Heap) {
+                if !walker.seen.has(word) && walker.counted.insert(word) {
+                    walker.heap.nodes[id].bytes += scaled(block.bytes.min(size as u64), node.share);
+                }
+            } else if depth < DEEPEST && (32..=LARGEST_STRUCTURE).contains(&size) && followed.insert(word) {
+                let inside = (word..word + size - 8).step_by(8).map_while(|at| program.heap_word(at));
+                words.extend(inside.map(|word| (word, depth + 1)));
+            }
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! The census: who holds what, and whose share has grown since the last one.
+//!
+//! It knows the program only through [`Program`] and [`Object`], so its tests run on heaps that they build themselves.
+
+mod census;
+mod classes;
+mod compare;
+mod garbage;
+mod graphs;
+mod hidden;
+mod names;
+mod native;
+mod program;
+mod questions;
+mod releases;
+mod roots;
+mod seen;
+mod setting;
+mod spots;
+mod summary;
+mod suspects;
+mod tree;
+mod unnamed;
+mod walk;
+mod weight;
+
+pub use census::{Findings, answer, growth};
+pub use garbage::FoundGarbage;
+pub use program::{Array, Block, Extent, Frame, Object, Program, Saved, SiteId, Thread, Torch, Variable};
+pub use questions::{Held, Question};
+pub use releases::{Plan, Release, Slot};
+pub use setting::Setting;
+pub use spots::{Leg, Spot, Start, Trail};
+pub use summary::Summary;
+pub use suspects::Suspect;

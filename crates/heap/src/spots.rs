@@ -1,0 +1,81 @@
+//! Where in the running program a holder's next change will show. Nothing here keeps an object alive.
+
+use serde::{Deserialize, Serialize};
+
+use crate::classes::Class;
+use crate::compare::{Change, State};
+use crate::program::Object;
+use crate::releases::Slot;
+use crate::tree::{Edge, Heap, NodeId, ROOT, UNREPORTED, cache_table};
+
+/// A trail is followed again at every traced line.
+const MOST_LEGS: usize = 32;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Spot {
+    /// The length of the collection at `address`. If that has another type, or fewer items, it is another object.
+    Length { address: usize, kind: usize, least: usize },
+    /// The value that a trail leads to.
+    Value(Trail),
+}
+
+/// A way to find an object again. Its addresses are only for comparing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trail {
+    pub start: Start,
+    pub legs: Vec<Leg>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Start {
+    /// The variables of a module, by their dict's address.
+    Globals(usize),
+    Variable(Slot),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Leg {
+    /// A dict's value, by its key's address.
+    Entry(usize),
+    /// A list's or a tuple's item, by its index.
+    Item(usize),
+    /// By its position among all that the object refers to.
+    Referent(usize),
+}
+
+pub(crate) fn of(heap: &Heap<'_, impl Object>, id: NodeId, change: &Change) -> Option<Spot> {
+    if change.items_added > 0 && change.state != State::Replaced {
+        let object = heap[id].object?;
+        let table = if heap[id].class == Class::Cache { cache_table(object)? } else { object };
+        return Some(Spot::Length { address: table.address(), kind: table.kind_address(), least: table.length() });
+    }
+    // A tuple never changes: its owner gets another.
+    let replaced = heap.ancestry(id).find(|&node| heap[heap[node].parent].class != Class::Tuple)?;
+    trail(heap, replaced).map(Spot::Value)
+}
+
+fn trail<O: Object>(heap: &Heap<'_, O>, id: NodeId) -> Option<Trail> {
+    let mut edges: Vec<Edge> = heap.ancestry(id).take(MOST_LEGS).map(|node| heap.edge_to(node)).collect();
+    let top = edges.pop().filter(|edge| edge.from == ROOT)?.to;
+    edges.iter().all(|edge| edge.position < UNREPORTED).then_some(())?;
+    let mut trail = match (heap[top].class, heap[top].object) {
+        (Class::Namespace, Some(globals)) => Trail { start: Start::Globals(globals.address()), legs: Vec::new() },
+        (Class::Type, Some(class)) => {
+            let globals = heap.program.module(&class.module_name()?)?;
+            Trail { start: Start::Globals(globals.address()), legs: vec![Leg::Entry(globals.key_of(class)?.address())] }
+        }
+        _ => Trail { start: Start::Variable(Slot::of(heap, top, edges.pop()?.position)?), legs: Vec::new() },
+    };
+    for &edge in edges.iter().rev() {
+        let (owner, value) = (heap[edge.from].object?, heap.address(edge.to));
+        trail.legs.push(
+            match heap[edge.from].class {
+                Class::Dict | Class::Namespace => heap.key(edge).map(|key| Leg::Entry(key.address())),
+                Class::List | Class::Tuple => owner.item_addresses().position(|item| item == value).map(Leg::Item),
+                _ => None,
+            }
+            .unwrap_or(Leg::Referent(edge.position as usize)),
+        );
+    }
+    Some(trail)
+}

@@ -1,0 +1,238 @@
+//! Begins each investigation, follows it from one safe point to the next, and records it.
+
+use leakline_heap::Setting;
+use leakline_ledger::{Books, Ledger};
+use leakline_recording::{Investigation, Record};
+use leakline_runtime::python::Gil;
+use leakline_runtime::sandbox::{Failure, UnsharedPages};
+use leakline_steps::classify::Origins;
+use leakline_system::micros;
+
+use crate::BETWEEN_POLLS;
+use crate::catch::Catcher;
+use crate::describe::describe;
+use crate::flight::{Brief, Flight, Landed, never_ran};
+use crate::history::{Last, Moment};
+use crate::message::Census;
+use crate::room::Room;
+
+/// While copies are at work, a shorter step is drawn out to this length. A program with fast steps would otherwise be
+/// far along, or dead, before the keeping line could be looked for.
+const HELD_STEP_MICROS: u64 = 100_000;
+/// After this much of that in all, steps are left as they are.
+const MOST_HELD_MICROS: u64 = 3_000_000;
+/// A copy has a processor of its own, if one is free, so only this part of its time counts against the budget.
+const COPY_TIME_SHARE: u64 = 8;
+/// After this many censuses, one more at the end is unlikely to change the diagnosis.
+const FEW_CENSUSES: u32 = 4;
+/// Which pages are unshared is worth reading once a forked process has unshared this much.
+const LEAST_UNSHARED: u64 = 2 << 20;
+
+/// An investigation that has begun.
+struct Begun {
+    moment: Moment,
+    record: Investigation,
+    room: Room,
+}
+
+struct Running {
+    begun: Begun,
+    flight: Flight,
+    is_catching: bool,
+}
+
+/// When the program was last let go on: the time, and its count of steps.
+#[derive(Clone, Copy)]
+struct Released {
+    micros: u64,
+    ticks: u64,
+}
+
+pub struct Investigator {
+    books: &'static Books,
+    origins: Origins,
+    pub catcher: Catcher,
+    last: Option<Last>,
+    running: Option<Running>,
+    released: Option<Released>,
+    held_micros: u64,
+    cannot_confine: bool,
+    /// Whether the program goes on, so that a line can still be caught.
+    goes_on: bool,
+}
+
+impl Investigator {
+    pub fn new(books: &'static Books, origins: Origins) -> Self {
+        Self {
+            books,
+            catcher: Catcher::new(books, origins.clone()),
+            origins,
+            last: None,
+            running: None,
+            released: None,
+            held_micros: 0,
+            cannot_confine: false,
+            goes_on: true,
+        }
+    }
+
+    /// Does what is due at a safe point.
+    pub fn advance(&mut self, gil: Gil<'_>) -> Option<()> {
+        let (start, ticks) = (micros(), self.books.with(|ledger| ledger.pace.ticks())?);
+        self.goes_on = true;
+        self.wait(gil, 0);
+        if self.running.is_none() && self.books.with(|ledger| ledger.pace.wants_investigation())? {
+            self.begin(gil);
+        }
+        if self.running.is_some() && self.released.is_none_or(|released| released.ticks != ticks) {
+            let (now, step_began) = (micros(), self.released.map_or(start, |released| released.micros));
+            let allowed = MOST_HELD_MICROS.saturating_sub(self.held_micros);
+            self.wait(gil, (step_began + HELD_STEP_MICROS).min(now + allowed));
+            self.held_micros += micros() - now;
+            self.released = Some(Released { micros: micros(), ticks });
+        }
+        self.released.take_if(|_| self.running.is_none());
+        Some(())
+    }
+
+    /// Finishes the investigation that is under way, and takes a last one if there is growth that it could explain.
+    pub fn conclude(&mut self, gil: Gil<'_>) {
+        self.conclude_by(gil, u64::MAX, |ledger| ledger.pace.news && ledger.pace.budget.allows(micros()));
+    }
+
+    /// The same for a program that is ending abruptly, which is kept for no longer than a held step's allowance, and
+    /// only for an investigation that has had to wait its turn.
+    pub fn conclude_in_haste(&mut self, gil: Gil<'_>) {
+        self.conclude_by(gil, micros() + MOST_HELD_MICROS, |_| false);
+    }
+
+    fn conclude_by(&mut self, gil: Gil<'_>, deadline: u64, has_news: impl FnOnce(&Ledger) -> bool) {
+        self.goes_on = false;
+        self.catcher.stop(gil);
+        self.wait(gil, deadline);
+        let is_early = self.last.as_ref().is_some_and(|last| last.count <= FEW_CENSUSES);
+        let is_owed = self.books.with(|ledger| is_early && (ledger.pace.wants_investigation() || has_news(ledger)));
+        if self.running.is_none() && is_owed == Some(true) {
+            self.begin(gil);
+            self.wait(gil, deadline);
+        }
+        self.land(gil);
+    }
+
+    /// Ends any copies at once, and records nothing of them.
+    pub fn abandon(&mut self) {
+        self.running = None;
+        self.books.with(|ledger| ledger.pace.is_investigating = false);
+    }
+
+    /// Waits for the investigation that is under way, so that its copies take no room.
+    pub fn settle(&mut self, gil: Gil<'_>) {
+        self.wait(gil, u64::MAX);
+    }
+
+    fn begin(&mut self, gil: Gil<'_>) -> Option<()> {
+        let (start, room, last) = (micros(), Room::now(self.books), self.last.as_ref());
+        let complete = room.fits_complete_census() && last.is_some_and(|last| last.complete_next);
+        let (moment, sites) = self.books.with(|ledger| {
+            let (live, live_by_site) = (ledger.live().total(), ledger.live_by_site());
+            let sites = ledger.changed_sites(last.map_or(&[], |last| &last.moment.live_by_site));
+            (Moment { micros: start, epoch: ledger.begin_investigation(), live, live_by_site, complete }, sites)
+        })?;
+        let since = last.map(|last| last.moment.micros);
+        let record = Investigation { micros: start, since, complete, sites, ..Investigation::default() };
+        let mut begun = Begun { moment, record, room };
+        let obstacle = room.obstacle().or(self.cannot_confine.then(|| Failure::NotConfined.reason()));
+        let flight =
+            obstacle.map_or_else(|| Flight::start(gil, &self.brief(&begun), room).map_err(Failure::reason), Err);
+        begun.record.pause_micros = micros() - start;
+        match flight {
+            Ok(flight) => {
+                self.running = Some(Running { begun, flight, is_catching: false });
+                self.books.with(|ledger| ledger.pace.is_investigating = true)
+            }
+            Err(reason) => self.finish_in_place(gil, begun, reason),
+        }
+    }
+
+    fn brief(&self, begun: &Begun) -> Brief<'_> {
+        let has_unshared = self.books.with(|ledger| ledger.unshared_bytes() >= LEAST_UNSHARED) == Some(true);
+        let setting = Setting {
+            origins: &self.origins,
+            previous: self.last.as_ref().map(|last| &last.summary),
+            complete: begun.moment.complete,
+            in_place: false,
+            collector_off: false,
+            most_bytes: begun.room.for_census_in_copy(),
+        };
+        let since = self.last.as_ref().map(|last| last.moment.epoch).unwrap_or_default();
+        Brief { books: self.books, setting, since, unshared: has_unshared.then(UnsharedPages::read).flatten() }
+    }
+
+    /// Takes what the copies send until they are gone or `deadline` has passed. The GIL is kept.
+    fn wait(&mut self, gil: Gil<'_>, deadline: u64) {
+        let Some(running) = &mut self.running else { return };
+        let start = micros();
+        let mut has_ended = running.flight.poll();
+        while !has_ended && micros() < deadline {
+            std::thread::sleep(BETWEEN_POLLS);
+            has_ended = running.flight.poll();
+        }
+        if let Some(census) = running.flight.census.as_ref().filter(|_| self.goes_on && !running.is_catching) {
+            running.is_catching = true;
+            self.catcher.start(gil, &census.findings.suspects);
+        }
+        running.begun.record.pause_micros += micros() - start;
+        if has_ended {
+            self.land(gil);
+        }
+    }
+
+    fn land(&mut self, gil: Gil<'_>) -> Option<()> {
+        let Running { begun, flight, .. } = self.running.take()?;
+        let Landed { census, failure, micros: copy_micros } = flight.land();
+        let unheld = copy_micros.saturating_sub(begun.record.pause_micros);
+        self.books.with(|ledger| {
+            ledger.pace.is_investigating = false;
+            ledger.pace.budget.spent += unheld / COPY_TIME_SHARE;
+        });
+        self.cannot_confine |= failure == Some(Failure::NotConfined);
+        match failure {
+            Some(failure) if census.is_none() && never_ran(failure) => {
+                self.finish_in_place(gil, begun, failure.reason())
+            }
+            _ => self.finish(begun, census, failure.map(Failure::reason)),
+        }
+    }
+
+    fn finish_in_place(&mut self, gil: Gil<'_>, mut begun: Begun, reason: &str) -> Option<()> {
+        let start = micros();
+        let census = self.brief(&begun).take_in_place(gil, begun.room);
+        if self.goes_on {
+            self.catcher.start(gil, &census.findings.suspects);
+        }
+        begun.record.pause_micros += micros() - start;
+        self.finish(begun, Some(census), Some(reason))
+    }
+
+    fn finish(&mut self, begun: Begun, census: Option<Census>, failure: Option<&str>) -> Option<()> {
+        let (start, Begun { moment, mut record, room }) = (micros(), begun);
+        if let Some(census) = census {
+            let (accounted, before) = (census.findings.accounted, self.last.take());
+            let last = Last::after(before.as_ref(), moment, describe(census, self.books, &mut record), accounted);
+            if last.complete_next && room.fits_complete_census() && !before.is_some_and(|it| it.moment.complete) {
+                self.books.with(Ledger::hurry);
+            }
+            self.last = Some(last);
+        }
+        if let Some(reason) = failure {
+            log::warn!("an investigation was cut short: {reason}");
+        }
+        record.failure = failure.map(str::to_owned);
+        record.pause_micros += micros() - start;
+        log::info!("a census of {} objects kept the program for {} µs", record.objects, record.pause_micros);
+        self.books.with(|ledger| {
+            ledger.pace.budget.spent += record.pause_micros;
+            ledger.write(&Record::Investigation(record));
+        })
+    }
+}

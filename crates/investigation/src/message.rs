@@ -1,0 +1,32 @@
+//! What the copies tell the program.
+
+use leakline_heap::{Findings, Held, Plan, SiteId};
+use leakline_recording::{Bytes, Store};
+use leakline_runtime::sandbox::{Failure, Ticket};
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Message {
+    Census(Box<Census>),
+    /// One for each measurement of the proof, in order.
+    Freed(Freed),
+    Answer(Vec<Held>),
+    Failed(Failure),
+    /// How long the copies worked, in microseconds.
+    Took(u64),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Census {
+    pub(crate) findings: Findings,
+    pub(crate) stores: Vec<Store>,
+    /// One for each suspect, if the census was taken in a copy.
+    pub(crate) plans: Vec<Plan<Ticket>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Freed {
+    pub(crate) bytes: Bytes,
+    /// The site that lost the most.
+    pub(crate) site: Option<SiteId>,
+}

@@ -1,0 +1,94 @@
+//! Tells whether a holder has changed since the line before.
+//!
+//! A tripwire owns no reference. One that did would be seen by `ndarray.resize`, `sys.getrefcount` and weak references,
+//! so the holder is found anew at each line.
+
+use std::hash::BuildHasher;
+
+use leakline_heap::{Leg, Spot, Start, Trail};
+use leakline_runtime::peek;
+use leakline_runtime::python::{Obj, Scope};
+use rustc_hash::FxBuildHasher;
+
+use crate::versions::Versions;
+
+/// The items of a container up to this long are compared too, not only its length.
+const FEW_ITEMS: usize = 64;
+const MANY_ITEMS: usize = 200_000;
+
+pub(crate) struct Tripwire {
+    /// The holder's key.
+    pub(crate) key: String,
+    spot: Spot,
+    reading: Option<Reading>,
+    /// Where in its dict the start and each leg of a trail were found last.
+    hints: Vec<isize>,
+}
+
+#[derive(Clone, Copy)]
+enum Reading {
+    Length(usize),
+    /// `owner` is the address of the object that has the value.
+    Value {
+        owner: usize,
+        digest: u64,
+    },
+}
+
+impl Tripwire {
+    pub(crate) fn new(key: &str, spot: &Spot) -> Self {
+        let legs = if let Spot::Value(trail) = spot { trail.legs.len() } else { 0 };
+        Self { key: key.to_owned(), spot: spot.clone(), reading: None, hints: vec![0; 1 + legs] }
+    }
+
+    pub(crate) fn has_tripped(&mut self, scope: &Scope, versions: Option<&mut Versions>) -> bool {
+        let reading = match &self.spot {
+            &Spot::Length { address, kind, least } => {
+                length(address, kind).filter(|&it| it >= least).map(Reading::Length)
+            }
+            Spot::Value(trail) => follow(scope, trail, &mut self.hints)
+                .map(|(owner, value)| Reading::Value { owner, digest: digest(value, versions) }),
+        };
+        match (std::mem::replace(&mut self.reading, reading), reading) {
+            (Some(Reading::Length(before)), Some(Reading::Length(now))) => now > before,
+            (Some(Reading::Value { owner, digest }), Some(Reading::Value { owner: now_in, digest: now })) => {
+                owner == now_in && digest != now
+            }
+            _ => false,
+        }
+    }
+}
+
+/// The collection may have been freed, so its header is only peeked at.
+fn length(address: usize, kind: usize) -> Option<usize> {
+    let word = |index: usize| peek::word(address + index * size_of::<usize>());
+    (word(0)? != 0 && word(1)? == kind).then(|| word(2))?
+}
+
+/// The address of the last object on the way, and the value that it has.
+fn follow<'s>(scope: &'s Scope, trail: &Trail, hints: &mut [isize]) -> Option<(usize, Obj<'s>)> {
+    let (first, hints) = hints.split_first_mut()?;
+    let start = match trail.start {
+        Start::Globals(address) => scope.running_globals(address).or_else(|| scope.module_near(address, first)),
+        Start::Variable(slot) => scope.variable(slot.thread, slot.frame, slot.code, slot.index),
+    };
+    trail.legs.iter().zip(hints).try_fold((0, start?), |(_, owner), (&leg, hint)| {
+        let value = match leg {
+            Leg::Entry(key) => owner.item_near(key, hint),
+            Leg::Item(index) => owner.sequence_item(index),
+            Leg::Referent(position) => owner.referents(position..position + 1).pop(),
+        };
+        Some((owner.address(), value?))
+    })
+}
+
+fn digest(value: Obj<'_>, mut versions: Option<&mut Versions>) -> u64 {
+    // An operation in place leaves a tensor's address as it is, but not its version.
+    let state = |object: Obj<'_>| (object.address(), versions.as_mut().and_then(|versions| versions.of(object)));
+    let has_few = (value.is_sequence() || value.is_dict()) && value.first_word() <= FEW_ITEMS;
+    let items = has_few.then(|| value.sequence_items().chain(value.entries().map(|(_, item)| item)));
+    let states: Vec<_> = std::iter::once(value).chain(items.into_iter().flatten()).map(state).collect();
+    // A long list that was made at its full length is filled in place.
+    let filling = (value.first_word() <= MANY_ITEMS).then(|| value.item_addresses().fold(0, usize::wrapping_add));
+    FxBuildHasher.hash_one((states, filling))
+}

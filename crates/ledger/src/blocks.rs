@@ -1,0 +1,139 @@
+//! Enters each block under its site, and takes it out again.
+
+use std::ops::Range;
+
+use leakline_recording::Memory;
+use leakline_runtime::arch::PAGE;
+use leakline_runtime::counters::{self, Counter, SAMPLE_INTERVAL};
+use leakline_runtime::listener::{Allocation, Callers};
+use leakline_runtime::loader::Library;
+use leakline_system::micros;
+
+use crate::sites::{NativeId, SiteId, Source};
+use crate::{Epoch, Ledger};
+
+/// glibc always maps a block of this size afresh.
+const HUGE: u64 = 32 << 20;
+
+#[derive(Clone, Copy)]
+pub struct Block {
+    /// For a sampled block, the bytes that it stands for.
+    pub bytes: u64,
+    pub site: SiteId,
+    pub epoch: Epoch,
+}
+
+/// The most bytes in tensors that the sites were noted at.
+#[derive(Default)]
+pub(crate) struct Peak {
+    bytes: i64,
+    pub(crate) is_unwritten: bool,
+}
+
+impl Ledger {
+    pub fn set_libraries(&mut self, libraries: &[Library]) {
+        self.sites.set_libraries(libraries);
+    }
+
+    pub fn tensor(&mut self, Allocation { address, bytes: size }: Allocation, memory: Memory) {
+        let is_huge = size >= HUGE && memory == Memory::Tensor;
+        self.untouched = if is_huge { size } else { 0 };
+        self.track(address, size, Source { memory, native: None }, true);
+        self.untouched = 0;
+        let all = self.tensors + self.devices.iter().map(|device| device.allocated as i64).sum::<i64>();
+        // Each note is a pass over the sites, so a new peak must be a twentieth higher to get one.
+        if all > self.peak.bytes + self.peak.bytes / 20 + (1 << 20) {
+            self.peak = Peak { bytes: all, is_unwritten: true };
+            self.sites.tallies.iter_mut().for_each(|tally| tally.at_peak = tally.live);
+            // Filling it may be what the kernel kills the program for.
+            if is_huge {
+                self.record_peak();
+                self.flush();
+            }
+        }
+    }
+
+    pub fn large_block(&mut self, block: Allocation, callers: Callers<'_>) {
+        let native = self.sites.native_caller(callers.words());
+        self.track(block.address, block.bytes, Source { memory: Memory::Heap, native }, true);
+    }
+
+    pub fn mapped(&mut self, pages: Allocation, callers: Callers<'_>) {
+        self.add_mapping(pages.address, pages.bytes as usize, self.sites.native_caller(callers.words()));
+    }
+
+    fn add_mapping(&mut self, start: usize, size: usize, native: Option<NativeId>) {
+        self.mappings.insert(start, size);
+        self.track(start, size as u64, Source { memory: Memory::Heap, native }, false);
+    }
+
+    /// An allocator trims its mappings to align them, so what is left at either end is kept.
+    pub fn unmapped(&mut self, range: Range<usize>) {
+        let touched = self.mappings.range(..range.end).rev().map(|(&start, &size)| start..start + size);
+        for mapping in touched.take_while(|mapping| mapping.end > range.start).collect::<Vec<_>>() {
+            self.mappings.remove(&mapping.start);
+            self.forget(mapping.start);
+            for rest in [mapping.start..range.start, range.end.next_multiple_of(PAGE)..mapping.end] {
+                if !rest.is_empty() {
+                    self.add_mapping(rest.start, rest.len(), None);
+                }
+            }
+        }
+    }
+
+    pub fn small_block(&mut self, block: Allocation, callers: Callers<'_>, counter: &Counter) {
+        let native = self.sites.native_caller(callers.words());
+        self.sample(block, Source { memory: Memory::Heap, native }, counter);
+    }
+
+    pub fn python_block(&mut self, block: Allocation) {
+        if counters::PYTHON.is_sample_due() {
+            self.sample(block, Source { memory: Memory::Python, native: None }, &counters::PYTHON);
+        }
+    }
+
+    /// Samples form a Poisson process over bytes, so a block's weight is its size over its chance to be picked.
+    fn sample(&mut self, block: Allocation, source: Source, counter: &Counter) {
+        counter.sample_after((-(1.0 - self.random.f64()).ln() * SAMPLE_INTERVAL) as u64);
+        if block.bytes > 0 {
+            let size = block.bytes as f64;
+            self.track(block.address, (size / -(-size / SAMPLE_INTERVAL).exp_m1()) as u64, source, false);
+        }
+    }
+
+    fn track(&mut self, address: usize, bytes: u64, source: Source, in_operator: bool) {
+        let site = self.site_of_caller(source, in_operator);
+        self.tally(site, bytes as i64);
+        match self.blocks.insert(address, Block { bytes, site, epoch: self.epoch }) {
+            // It was freed where no hook could see.
+            Some(stale) => drop(self.tally(stale.site, -(stale.bytes as i64))),
+            None => counters::track(address),
+        }
+        if self.is_young() {
+            self.check_age(micros());
+        }
+    }
+
+    pub fn forget(&mut self, address: usize) -> Option<Memory> {
+        let block = self.blocks.remove(&address)?;
+        counters::untrack(address);
+        Some(self.tally(block.site, -(block.bytes as i64)))
+    }
+
+    fn tally(&mut self, site: SiteId, change: i64) -> Memory {
+        let tally = &mut self.sites.tallies[site as usize];
+        tally.live += change;
+        match tally.memory() {
+            Memory::Tensor => self.tensors += change,
+            Memory::Shared => self.shared += change,
+            // Counted by the hooks, or by the device's own allocator.
+            Memory::Heap | Memory::Python | Memory::Device(_) => {}
+        }
+        tally.memory()
+    }
+
+    pub fn block(&self, address: usize) -> Option<(Block, Memory)> {
+        let &block = self.blocks.get(&address)?;
+        Some((block, self.sites.tallies[block.site as usize].memory()))
+    }
+}

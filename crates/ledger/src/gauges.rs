@@ -1,0 +1,107 @@
+//! The readings that cost too much to take at every step.
+
+use leakline_recording::{Gauge, Limits, Memory, Record, Resident};
+use leakline_runtime::hooks::{malloc, pymalloc};
+use leakline_runtime::os::resident_bytes;
+use leakline_steps::schedule::Budget;
+use leakline_system::{micros, process, thread_micros};
+
+use crate::Ledger;
+
+const SECOND: u64 = 1_000_000;
+const LEAST_ALLOWANCE: u64 = SECOND / 20;
+
+pub(super) struct Gauges {
+    forked: bool,
+    budget: Budget,
+    taken: u64,
+    last: u64,
+    inherited: Option<Inherited>,
+}
+
+/// The bytes that a forked process shared with its parent at the first reading, and at the latest.
+#[derive(Clone, Copy)]
+struct Inherited {
+    first: u64,
+    latest: u64,
+}
+
+impl Gauges {
+    /// A forked process's readings walk its page tables, so they get a part of what `investigations` may take.
+    pub(super) fn new(forked: bool, investigations: u64) -> Self {
+        let allowance = LEAST_ALLOWANCE + if forked { investigations / 6 } else { 0 };
+        let budget = Budget { start: micros(), allowance, share: 500, spent: 0 };
+        Self { forked, budget, taken: 0, last: 0, inherited: None }
+    }
+
+    pub(super) fn withdraw_allowance(&mut self) {
+        self.budget.allowance = LEAST_ALLOWANCE;
+    }
+
+    /// The turn after `turn` at which the next reading is due.
+    pub(super) fn next_turn(&self, turn: u64) -> u64 {
+        turn + 1 + turn / if self.forked { 6 } else { 16 }
+    }
+
+    /// `by_steps` says that enough steps have passed. Otherwise time must: more of it, as the run gets longer.
+    pub(super) fn are_due(&self, now: u64, by_steps: bool) -> bool {
+        let by_time = now - self.last >= (2 * SECOND).max((now - self.budget.start) / 200);
+        (by_steps || by_time) && self.budget.allows(now)
+    }
+}
+
+impl Ledger {
+    pub(super) fn gauge(&mut self, now: u64, with_peak: bool) -> Option<Resident> {
+        let start = thread_micros();
+        let resident = process::resident(std::process::id(), self.gauges.forked)?;
+        let gauge = Gauge {
+            micros: now,
+            live: self.live(),
+            resident,
+            malloc: malloc::statistics().map(|heap| (heap.in_use.saturating_sub(self.untouched), heap.idle)),
+            arenas: pymalloc::arena_bytes(),
+            mapped: self
+                .mappings
+                .iter()
+                .fold((0, 0), |sums, (&start, &size)| (sums.0 + size as u64, sums.1 + resident_bytes(start, size))),
+            devices: self.devices.clone(),
+        };
+        self.writer.record(&Record::Gauge(gauge));
+        self.gauges.taken += 1;
+        let seldom = self.gauges.taken % 16 == 4;
+        if seldom {
+            self.read_limits(now);
+        }
+        if with_peak || seldom {
+            self.record_peak();
+        }
+        if let Some(inherited) = resident.inherited {
+            self.gauges.inherited.get_or_insert(Inherited { first: inherited, latest: inherited }).latest = inherited;
+        }
+        self.gauges.last = now;
+        self.gauges.budget.spent += thread_micros() - start;
+        Some(resident)
+    }
+
+    /// Records what filled the highest peak, unless that has been done.
+    pub(super) fn record_peak(&mut self) {
+        if std::mem::take(&mut self.peak.is_unwritten) {
+            let is_tensor = |memory| !matches!(memory, Memory::Heap | Memory::Python);
+            let sites = self.largest_sites(32, |_, tally| if is_tensor(tally.memory()) { tally.at_peak } else { 0 });
+            self.writer.record(&Record::Peak(sites));
+        }
+    }
+
+    /// Records the limits, and returns the room that is left in host memory.
+    pub fn read_limits(&mut self, now: u64) -> Option<u64> {
+        let limits = leakline_system::limits(std::process::id());
+        let headroom = leakline_system::memory_headroom(&limits);
+        self.writer.record(&Record::Limits(Limits { micros: now, limits }));
+        headroom
+    }
+
+    /// How much of what a forked process shared with its parent it has made its own since.
+    pub fn unshared_bytes(&self) -> u64 {
+        self.gauges.inherited.map_or(0, |Inherited { first, latest }| first.saturating_sub(latest))
+    }
+}

@@ -1,0 +1,203 @@
+//! The books of one process: which blocks are alive, where they came from, and which step it is.
+//!
+//! The ledger is used inside allocations, under a lock, so nothing here may run Python code or wait for the GIL.
+
+mod blocks;
+mod books;
+mod codes;
+mod deep;
+mod devices;
+mod gauges;
+mod looks;
+mod pace;
+mod sites;
+mod stack;
+mod ticks;
+mod youth;
+
+use std::collections::BTreeMap;
+
+use leakline_recording::{DeviceGauge, End, Live, Record, Site, Writer};
+use leakline_runtime::hooks::pymalloc;
+use leakline_runtime::mode::{self, Mode};
+use leakline_runtime::{counters, fault};
+use leakline_steps::classify::Origins;
+use leakline_steps::loops::Loops;
+use leakline_system::{micros, source};
+use rustc_hash::FxHashMap;
+
+pub use crate::blocks::Block;
+use crate::blocks::Peak;
+pub use crate::books::Books;
+use crate::codes::Codes;
+use crate::gauges::Gauges;
+use crate::looks::Stacks;
+pub use crate::pace::{Pace, Wants};
+pub use crate::sites::SiteId;
+use crate::sites::{Sites, Tally};
+use crate::youth::Youth;
+pub use crate::youth::{Birth, Siblings};
+
+/// Ticks are batched for this long, or on a slow file system for this many times as long as a write took.
+const FLUSH_MICROS: u64 = 50_000;
+const FLUSH_SHARE: u64 = 200;
+
+/// How many investigations had begun when something happened.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Epoch(u32);
+
+pub struct Setup {
+    pub origins: Origins,
+    pub birth: Birth,
+    /// When the launch began, in microseconds.
+    pub launched: u64,
+    /// The time that investigations may take before they are held to their share of the run, in microseconds.
+    pub allowance: u64,
+    pub stop_after: Option<u64>,
+}
+
+pub struct Ledger {
+    pub pace: Pace,
+    pub devices: Vec<DeviceGauge>,
+    sites: Sites,
+    codes: Codes,
+    loops: Loops,
+    stacks: Stacks,
+    blocks: FxHashMap<usize, Block>,
+    /// The size of each private mapping that a library has made, by its start.
+    mappings: BTreeMap<usize, usize>,
+    epoch: Epoch,
+    /// Bytes in CPU tensors, and in shared ones.
+    tensors: i64,
+    shared: i64,
+    peak: Peak,
+    /// The size of a huge tensor that is being allocated, and so is not resident yet.
+    untouched: u64,
+    failures: u64,
+    unwritten_failure: Option<Record>,
+    gauges: Gauges,
+    birth: Birth,
+    youth: Option<Youth>,
+    random: fastrand::Rng,
+    writer: Writer,
+    next_flush: u64,
+}
+
+impl Ledger {
+    pub fn new(setup: Setup, writer: Writer) -> Self {
+        let now = micros();
+        Self {
+            pace: Pace::new(&setup),
+            devices: Vec::new(),
+            sites: Sites::default(),
+            codes: Codes::new(setup.origins),
+            loops: Loops::default(),
+            stacks: Stacks::new(),
+            blocks: FxHashMap::default(),
+            mappings: BTreeMap::new(),
+            epoch: Epoch::default(),
+            tensors: 0,
+            shared: 0,
+            peak: Peak::default(),
+            untouched: 0,
+            failures: 0,
+            unwritten_failure: None,
+            gauges: Gauges::new(matches!(setup.birth, Birth::Forked(_)), setup.allowance),
+            birth: setup.birth,
+            youth: Youth::of(setup.birth, now),
+            random: fastrand::Rng::with_seed(now),
+            writer,
+            next_flush: 0,
+        }
+    }
+
+    pub fn live(&self) -> Live {
+        Live {
+            tensors: self.tensors,
+            heap: counters::live_heap(),
+            python: pymalloc::live(),
+            shared: self.shared,
+            devices: self.devices.iter().map(|device| (device.index, device.allocated as i64)).collect(),
+        }
+    }
+
+    pub fn site(&self, id: SiteId) -> Site {
+        self.sites.describe(id, &self.codes)
+    }
+
+    pub fn live_by_site(&self) -> Vec<i64> {
+        self.sites.tallies.iter().map(|tally| tally.live).collect()
+    }
+
+    /// The sites for which `measure` is furthest from zero, with that as their `bytes`.
+    fn largest_sites(&self, count: usize, measure: impl Fn(usize, &Tally) -> i64) -> Vec<Site> {
+        let mut measured: Vec<_> = self
+            .sites
+            .tallies
+            .iter()
+            .enumerate()
+            .map(|(id, tally)| measure(id, tally))
+            .zip(0..)
+            .filter(|(bytes, _)| *bytes != 0)
+            .collect();
+        measured.sort_by_key(|(bytes, _)| -bytes.abs());
+        let mut sites: Vec<_> =
+            measured.iter().take(count).map(|&(bytes, id)| Site { bytes, ..self.site(id) }).collect();
+        source::fill(sites.iter_mut().filter_map(|site| site.stack.first_mut()));
+        sites
+    }
+
+    /// The sites whose live bytes differ most from `earlier`, which `live_by_site` gave, with that as their `bytes`.
+    pub fn changed_sites(&self, earlier: &[i64]) -> Vec<Site> {
+        self.largest_sites(32, |id, tally| tally.live - earlier.get(id).unwrap_or(&0))
+    }
+
+    /// Notes that an investigation begins. Every block that is alive now is older than the epoch that is returned.
+    pub fn begin_investigation(&mut self) -> Epoch {
+        self.pace.investigates();
+        self.renew_stretches();
+        self.epoch.0 += 1;
+        self.epoch
+    }
+
+    pub fn origins(&self) -> Origins {
+        self.codes.origins.clone()
+    }
+
+    pub fn stream_path(&self) -> std::path::PathBuf {
+        self.writer.path().to_owned()
+    }
+
+    pub fn write(&mut self, record: &Record) {
+        self.writer.record(record);
+        self.flush();
+    }
+
+    pub fn flush(&mut self) {
+        let now = micros();
+        if mode::is(Mode::On)
+            && !self.is_silent()
+            && let Err(error) = self.writer.flush()
+        {
+            fault::give_up(&format!("cannot write {}: {error}", self.writer.path().display()));
+        }
+        self.next_flush = now + (FLUSH_SHARE * (micros() - now)).clamp(FLUSH_MICROS, 100 * FLUSH_MICROS);
+    }
+
+    pub fn end(&mut self, end: End) {
+        self.tell_siblings();
+        self.check_age(micros());
+        if end.out_of_memory {
+            self.come_of_age();
+        }
+        if self.is_silent() {
+            return;
+        }
+        self.renew_stretches();
+        if let Some(failure) = self.unwritten_failure.take() {
+            self.writer.record(&failure);
+        }
+        self.gauge(micros(), true);
+        self.write(&Record::End(End { micros: micros(), stopped: self.pace.stopping, ..end }));
+    }
+}

@@ -1,0 +1,194 @@
+//! Decides at each step what the next safe point is to do.
+
+use leakline_recording::Live;
+use leakline_runtime::hooks;
+use leakline_runtime::os::{self, ThreadHandle};
+use leakline_steps::looks::Looks;
+use leakline_steps::loops::{LoopId, MANUAL, Role};
+use leakline_steps::schedule::{Budget, Schedule};
+use leakline_steps::stretch::Stretch;
+use leakline_system::micros;
+use rustc_hash::FxHashMap;
+
+use crate::{Ledger, Setup};
+
+/// What the next safe point is asked to do.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Wants {
+    /// The loop whose growth is worth an investigation. The wish stands until one begins.
+    pub investigation: Option<LoopId>,
+    pub devices: bool,
+    /// The thread to stop, for `--steps`.
+    pub stop: Option<ThreadHandle>,
+}
+
+#[derive(Default)]
+pub(crate) struct Followed {
+    schedule: Schedule,
+    /// What the recording says of the loop: whether it counts, and whether it computes.
+    pub(crate) recorded: Option<(bool, bool)>,
+    next_gauge: u64,
+}
+
+/// When the main thread took its last step, and how long that took, in microseconds.
+#[derive(Clone, Copy)]
+struct MainStep {
+    at: u64,
+    length: u64,
+}
+
+pub struct Pace {
+    pub(crate) wants: Wants,
+    pub budget: Budget,
+    /// Whether an investigation is under way, and so needs a safe point at each step.
+    pub is_investigating: bool,
+    pub(crate) stopping: Option<u64>,
+    /// Whether device totals must be asked for, since no hook reports them.
+    pub polls_devices: bool,
+    stop_after: Option<u64>,
+    pub(crate) launched: u64,
+    pub(crate) followed: FxHashMap<LoopId, Followed>,
+    pub(crate) stretches: FxHashMap<LoopId, Stretch>,
+    /// The steps of the loops that count now.
+    pub(crate) steps: u64,
+    /// Every step that was ever taken, which unlike `steps` never falls.
+    pub(crate) ticks: u64,
+    pub(crate) worker: bool,
+    pub(crate) looks: Looks,
+    main_step: Option<MainStep>,
+    /// Whether the last look met a function whose loops are unknown.
+    pub(crate) unlearnt: bool,
+    /// Host bytes at which to read the limits again, and whether memory has been found short.
+    limits_at: i64,
+    short: bool,
+    /// Whether the floor has risen since the last investigation by enough to be worth one more.
+    pub news: bool,
+}
+
+impl Pace {
+    pub(super) fn new(setup: &Setup) -> Self {
+        Self {
+            wants: Wants::default(),
+            budget: Budget { start: micros(), allowance: setup.allowance, share: 400, spent: 0 },
+            is_investigating: false,
+            stopping: None,
+            polls_devices: false,
+            stop_after: setup.stop_after,
+            launched: setup.launched,
+            followed: FxHashMap::default(),
+            stretches: FxHashMap::default(),
+            steps: 0,
+            ticks: 0,
+            worker: false,
+            looks: Looks::default(),
+            main_step: None,
+            unlearnt: false,
+            limits_at: 0,
+            short: false,
+            news: false,
+        }
+    }
+
+    pub fn steps(&self) -> u64 {
+        self.steps
+    }
+
+    pub fn ticks(&self) -> u64 {
+        self.ticks
+    }
+
+    pub fn wants_investigation(&self) -> bool {
+        self.wants.investigation.is_some()
+    }
+
+    pub fn take_wants(&mut self) -> Wants {
+        let standing = Wants { investigation: self.wants.investigation, ..Wants::default() };
+        std::mem::replace(&mut self.wants, standing)
+    }
+
+    pub(crate) fn wants_safe_point(&self) -> bool {
+        self.wants != Wants::default() || hooks::is_scan_wanted()
+    }
+
+    /// Notes that an investigation begins, which meets the wish for one.
+    pub(crate) fn investigates(&mut self) {
+        if let Some(followed) = self.wants.investigation.take().and_then(|id| self.followed.get_mut(&id)) {
+            followed.schedule.investigated();
+        }
+        self.news = false;
+    }
+
+    /// Whether a turn is another thread's, while the main thread is taking steps of its own.
+    pub(crate) fn only_serves(&mut self, now: u64, role: Role, id: LoopId) -> bool {
+        if !os::in_main_thread() {
+            return id != MANUAL && self.main_step.is_some_and(|last| now - last.at < 4 * last.length);
+        }
+        if role == Role::Step {
+            let length = self.main_step.map_or(0, |last| (now - last.at).clamp(10_000, 5_000_000));
+            self.main_step = Some(MainStep { at: now, length });
+        }
+        false
+    }
+}
+
+impl Ledger {
+    pub(crate) fn plan(&mut self, id: LoopId, now: u64, floor: &Live) {
+        let (ticks, computes) = (self.loops[id].ticks, self.loops.computes(id));
+        self.pace.looks.turn(ticks, computes, now);
+        self.ask_for_look();
+        let mut followed = self.pace.followed.remove(&id).unwrap_or_default();
+        if !self.is_silent() && self.gauges.are_due(now, ticks >= followed.next_gauge) {
+            followed.next_gauge = self.gauges.next_turn(ticks);
+            self.pace.wants.devices |= self.devices.is_empty() && computes && ticks.is_power_of_two();
+            if let Some(resident) = self.gauge(now, false) {
+                let private = resident.anonymous - resident.inherited.unwrap_or(0);
+                followed.schedule.gauge(private as i64, (resident.threads + resident.descriptors) as i64);
+            }
+        }
+        self.pace.wants.devices |= self.pace.polls_devices;
+        let due = followed.schedule.step(floor.total());
+        self.pace.news = followed.schedule.has_news();
+        // A loop with no model is most often loading data, and the allowance is better kept for what comes after.
+        let patient = !computes && !self.pace.worker && self.pace.budget.spent > self.pace.budget.allowance / 3;
+        let budget = Budget { allowance: if patient { 0 } else { self.pace.budget.allowance }, ..self.pace.budget };
+        let may_investigate = self.youth.is_none() && (due || self.pace.news);
+        if may_investigate && ((due && budget.allows(now)) || self.is_running_out(now, floor.host() + floor.shared)) {
+            self.pace.wants.investigation = Some(id);
+        }
+        self.pace.followed.insert(id, followed);
+        let countable = if computes { self.loops.is_settled(id) } else { !self.sites.torch_is_loaded() };
+        // A step that was marked by hand has ended at its tick; any other has only begun.
+        let done = self.pace.steps - u64::from(id != MANUAL);
+        if self.pace.stop_after.is_some_and(|steps| done >= steps) && countable && !self.pace.worker {
+            self.pace.stopping = Some(done);
+            self.pace.wants.stop = Some(ThreadHandle::current());
+        }
+    }
+
+    /// True as host memory becomes short: when what has been added since the limits were last read would not
+    /// fit twice more.
+    fn is_running_out(&mut self, now: u64, bytes: i64) -> bool {
+        if bytes < self.pace.limits_at {
+            return false;
+        }
+        let headroom = self.read_limits(now).unwrap_or(u64::MAX >> 2) as i64;
+        let overshoot = if self.pace.limits_at == 0 { 0 } else { bytes - self.pace.limits_at };
+        self.pace.limits_at = bytes + (headroom / 4).max(bytes / 64);
+        let is_short = headroom < (bytes / 5).max(4 * overshoot);
+        !std::mem::replace(&mut self.pace.short, is_short) && is_short
+    }
+
+    /// Asks for the next investigation as soon as there is more growth.
+    pub fn hurry(&mut self) {
+        self.pace.followed.values_mut().for_each(|followed| followed.schedule.hurry());
+    }
+
+    /// Begins afresh to look for growth, for a new window of the Python API.
+    pub fn renew_schedules(&mut self, allowance: u64) {
+        for followed in self.pace.followed.values_mut() {
+            (followed.schedule, followed.next_gauge) = Default::default();
+        }
+        self.pace.budget.allowance = self.pace.budget.spent + allowance;
+        self.renew_stretches();
+    }
+}

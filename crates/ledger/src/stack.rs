@@ -1,0 +1,326 @@
+//! Follows one thread's Python stack from one allocation to the next, and tells from the change which loop turned.
+
+use leakline_recording::Phase;
+use leakline_runtime::python::{Frame, Place, Thread};
+use leakline_steps::bytecode::Span;
+use leakline_steps::classify::Landmark;
+use leakline_steps::loops::{LoopId, Loops, OUTSIDE, THREADS};
+
+use super::codes::{CodeId, Codes, Function, NO_CODE};
+use crate::deep::{DEEP, KEPT_AT_EACH_END};
+
+/// What holds at one depth of the stack, given every frame above it.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Context {
+    pub(super) phase: Phase,
+    /// The depth of the innermost frame of the user's code, and the innermost library function below it.
+    pub(super) user: Option<usize>,
+    pub(super) library: CodeId,
+    pub(super) worker: bool,
+    pub(super) importing: bool,
+    /// Inside a fetch, a backward pass or an optimizer, whose loops are never the batch loop.
+    sealed: bool,
+    in_forward: bool,
+    /// The part of `Stack::chain` that encloses this depth.
+    chain: (usize, usize),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Level {
+    pub(super) place: Place,
+    pub(super) code: CodeId,
+    pub(super) context: Context,
+    /// How many of this frame's own loops it is in, among those that are followed.
+    loops: usize,
+    progress: Progress,
+    /// Whether the function's loops were still unknown.
+    provisional: bool,
+}
+
+impl Level {
+    /// Its frame, if `thread` is still running it.
+    pub(super) fn frame_in<'a>(&self, thread: Thread<'a>) -> Option<Frame<'a>> {
+        thread.frames().find(|frame| self.is_call(frame.place()))
+    }
+
+    fn is_call(&self, place: Place) -> bool {
+        (place.frame, place.code) == (self.place.frame, self.place.code)
+    }
+}
+
+/// A loop that the thread is in.
+#[derive(Clone, Copy)]
+pub(super) struct Active {
+    pub(super) id: LoopId,
+    pub(super) span: Span,
+    /// The depth of its frame; None for the thread itself.
+    pub(super) depth: Option<usize>,
+}
+
+#[derive(Default)]
+pub(super) struct Stack {
+    /// Outermost first.
+    pub(super) levels: Vec<Level>,
+    chain: Vec<Active>,
+    /// A step loop that has turned, and whose tick waits for the turn's first operator.
+    pub(super) pending: Option<LoopId>,
+    /// How many of the loops of `chain`, from the outermost, have run a model since they last turned.
+    worked: usize,
+    /// Whether a model has run since the last step began.
+    pub(super) worked_lately: bool,
+    /// How many frames the thread had at the last look, which may be more than there are levels.
+    pub(super) depth: usize,
+    /// Empty between looks. Its room is used for each look's frames.
+    spare: Vec<Place>,
+    earlier_chain: Vec<LoopId>,
+}
+
+/// What one look at the stack showed.
+pub(super) struct Change {
+    /// The loops of `Stack::chain` from this position on have begun a turn.
+    pub(super) begun: usize,
+    /// Whether that may only be a coroutine that goes on, since no turn was seen and no model has run.
+    pub(super) resumed: bool,
+    /// Whether a function's loops are yet to be learnt.
+    pub(super) unlearnt: bool,
+}
+
+impl Stack {
+    pub(super) fn new(main_thread: bool) -> Self {
+        let thread = Active { id: THREADS, span: Span { start: 0, end: 0, fetch_end: None }, depth: None };
+        Self { chain: if main_thread { Vec::new() } else { vec![thread] }, ..Self::default() }
+    }
+
+    pub(super) fn context(&self) -> Context {
+        let outside =
+            Context { chain: (0, self.chain.iter().take_while(|it| it.depth.is_none()).count()), ..Context::default() };
+        self.levels.last().map_or(outside, |level| level.context)
+    }
+
+    /// The loops that the thread is in, outermost first.
+    pub(super) fn chain(&self) -> &[Active] {
+        let (start, end) = self.context().chain;
+        &self.chain[start..end]
+    }
+
+    /// Whether the loop is fetching its next item, which it may turn out not to have.
+    pub(super) fn is_fetching(&self, active: &Active) -> bool {
+        active.depth.is_some_and(|depth| active.span.is_fetching(self.levels[depth].place.offset))
+    }
+
+    /// Whether the thread is in the same function of the same backward pass or optimizer step as at the last look.
+    /// No loop can have turned then, since each turn allocates elsewhere first. Most allocations are of this sort.
+    #[inline]
+    pub(super) fn is_still_updating(&self, thread: Thread<'_>) -> bool {
+        self.levels.last().is_some_and(|leaf| {
+            let is_leaf = |frame: Frame<'_>| leaf.is_call(frame.place());
+            let in_library = leaf.context.user != Some(self.levels.len() - 1);
+            matches!(leaf.context.phase, Phase::Backward | Phase::Optimizer)
+                && in_library
+                && thread.frames().next().is_some_and(is_leaf)
+        })
+    }
+
+    /// `in_operator` says that the thread is deep in one call, so that its frames' slots are at rest.
+    pub(super) fn observe(
+        &mut self,
+        thread: Thread<'_>,
+        in_operator: bool,
+        codes: &mut Codes,
+        loops: &mut Loops,
+    ) -> Change {
+        let mut frames = recycled(std::mem::take(&mut self.spare));
+        let was_deep = self.depth > DEEP;
+        self.depth = read_frames(thread, &mut frames);
+        // Below the gap in a deep stack, a level is not the same frame from one look to the next.
+        let comparable = if was_deep || self.depth > DEEP { frames.len().min(KEPT_AT_EACH_END) } else { frames.len() };
+        let first_look = self.levels.is_empty() && self.earlier_chain.is_empty();
+        let (same, turned) = self.compare(&frames[..comparable], in_operator, codes, loops);
+        if let Some(id) = turned {
+            loops.turned(id);
+            self.worked = self.worked.min(self.position(id));
+            // Values from before this turn would show it a second time.
+            self.levels.iter_mut().filter(|_| !in_operator).for_each(|level| level.progress.values = None);
+        }
+        let kept = self.levels[..same].iter().position(|level| level.provisional).unwrap_or(same);
+        let mut change = Change { begun: usize::MAX, resumed: !self.worked_lately, unlearnt: false };
+        if kept < self.levels.len() || kept < frames.len() {
+            let (start, end) = self.context().chain;
+            self.earlier_chain.clear();
+            self.earlier_chain.extend(self.chain[start..end].iter().map(|active| active.id).filter(|_| !first_look));
+            self.levels.truncate(kept);
+            self.chain.truncate(self.context().chain.1);
+            for &frame in &frames[kept..] {
+                change.unlearnt |= self.push(frame, in_operator, codes, loops);
+            }
+            let still = self.chain().iter().zip(&self.earlier_chain).take_while(|(now, before)| now.id == **before);
+            change.begun = still.take_while(|(now, _)| Some(now.id) != turned).count();
+        }
+        change.resumed &= turned.is_none_or(|id| !loops[id].user);
+        if matches!(self.context().phase, Phase::Forward | Phase::Backward) {
+            (self.worked, self.worked_lately) = (self.chain.len(), true);
+        }
+        self.spare = recycled(frames);
+        change
+    }
+
+    /// How many frames are as they were, and the loop that must have turned for the next one not to be.
+    fn compare(
+        &mut self,
+        frames: &[Frame<'_>],
+        in_operator: bool,
+        codes: &Codes,
+        loops: &Loops,
+    ) -> (usize, Option<LoopId>) {
+        for (depth, &frame) in frames.iter().enumerate() {
+            let place = frame.place();
+            let Some(level) = self.levels.get_mut(depth).filter(|level| level.place.code == place.code) else {
+                return (depth, None);
+            };
+            let before = level.place.offset;
+            if place.offset < before {
+                let spans = codes[level.code].spans.as_ref();
+                let left_handler = spans.and_then(|spans| spans.handlers).is_some_and(|start| before >= start);
+                let encloses = |span: &Span| span.contains(place.offset) && span.contains(before);
+                if left_handler || spans.is_none_or(|spans| spans.loops.iter().any(encloses)) {
+                    return (depth, self.own_loops(depth).iter().rfind(|it| encloses(&it.span)).map(|it| it.id));
+                }
+                return (depth, self.caller_loop(depth, codes).filter(|&id| self.may_infer_turn(id, loops)));
+            }
+            if place.offset > before {
+                return (depth, None);
+            }
+            if level.loops > 0 && level.progress.advance(Progress::of(frame, &codes[level.code], in_operator)) {
+                let innermost = self.own_loops(depth).last().map(|active| active.id);
+                return (depth, innermost.filter(|&id| self.may_infer_turn(id, loops)));
+            }
+        }
+        (frames.len(), None)
+    }
+
+    /// A turn that is only inferred might be a callback that native code calls twice, so it needs some work.
+    fn may_infer_turn(&self, id: LoopId, loops: &Loops) -> bool {
+        self.position(id) < self.worked || !loops.computes(id)
+    }
+
+    fn position(&self, id: LoopId) -> usize {
+        self.chain.iter().rposition(|active| active.id == id).unwrap_or(0)
+    }
+
+    fn own_loops(&self, depth: usize) -> &[Active] {
+        let level = &self.levels[depth];
+        &self.chain[level.context.chain.1 - level.loops..level.context.chain.1]
+    }
+
+    /// The function at `depth` was called anew from the same place: by the nearest loop above it.
+    fn caller_loop(&self, depth: usize, codes: &Codes) -> Option<LoopId> {
+        for (above, level) in self.levels[..depth].iter().enumerate().rev() {
+            let spans = codes[level.code].spans.as_ref()?;
+            if spans.loops.iter().any(|span| span.contains(level.place.offset)) {
+                return self.own_loops(above).last().map(|active| active.id);
+            }
+            // Deeper in a fetch, it is unpickling that calls a function twice.
+            if level.context.sealed && (level.context.phase != Phase::Loader || depth - above > 2) {
+                return None;
+            }
+        }
+        None
+    }
+
+    /// Says whether the function's loops are yet to be learnt.
+    fn push(&mut self, frame: Frame<'_>, in_operator: bool, codes: &mut Codes, loops: &mut Loops) -> bool {
+        let (depth, code, place) = (self.levels.len(), codes.id(frame.code()), frame.place());
+        let function = &codes[code];
+        let mut context = self.context();
+        let innermost =
+            |chain: &[Active], context: &Context| chain[context.chain.0..].last().map_or(OUTSIDE, |it| it.id);
+        match function.landmark {
+            Landmark::Start => context = Context { chain: (self.chain.len(), self.chain.len()), ..Context::default() },
+            Landmark::WorkerLoop => context.worker = true,
+            Landmark::Import => context.importing = true,
+            // A transform may be a Module too, and is still only loading.
+            Landmark::Enters(_) if context.phase == Phase::Loader => {}
+            Landmark::Enters(Phase::Forward) if context.in_forward => {}
+            Landmark::Enters(phase) => {
+                loops.saw(innermost(&self.chain, &context), phase);
+                context.phase = phase;
+                context.in_forward |= phase == Phase::Forward;
+                context.sealed |= phase != Phase::Forward;
+            }
+            Landmark::None => {}
+        }
+        if function.user {
+            loops.saw_user_code(innermost(&self.chain, &context));
+            (context.user, context.library) = (Some(depth), NO_CODE);
+            context.importing = false;
+        } else if function.third_party {
+            context.library = code;
+        }
+        let followed = function.may_step && !context.sealed && !context.importing;
+        let spans = function.spans.iter().filter(|_| followed).flat_map(|spans| spans.loops.iter().enumerate());
+        for (index, &span) in spans.filter(|(_, span)| span.contains(place.offset)) {
+            let id = loops.inside(innermost(&self.chain, &context), (code, index as u32), function.user);
+            self.chain.push(Active { id, span, depth: Some(depth) });
+        }
+        let loops = self.chain.len() - std::mem::replace(&mut context.chain.1, self.chain.len());
+        let progress = if loops > 0 { Progress::of(frame, function, in_operator) } else { Progress::default() };
+        let provisional = function.spans.is_none() && !context.importing;
+        self.levels.push(Level { place, code, context, loops, progress, provisional });
+        provisional
+    }
+}
+
+/// Puts the thread's frames in `frames`, outermost first and without the middle of a deep stack, and counts them all.
+fn read_frames<'a>(thread: Thread<'a>, frames: &mut Vec<Frame<'a>>) -> usize {
+    let mut left_out = 0;
+    for frame in thread.frames() {
+        if frames.len() < DEEP {
+            frames.push(frame);
+        } else {
+            frames[KEPT_AT_EACH_END + left_out % KEPT_AT_EACH_END] = frame;
+            left_out += 1;
+        }
+    }
+    if left_out > 0 {
+        frames[KEPT_AT_EACH_END..].rotate_left(left_out % KEPT_AT_EACH_END);
+    }
+    frames.reverse();
+    frames.len() + left_out
+}
+
+/// An empty vector. `collect` gives it the room of `used`, since the items have one size.
+fn recycled<A, B>(used: Vec<A>) -> Vec<B> {
+    used.into_iter().filter_map(|_| None).collect()
+}
+
+/// Digests that change when a frame has moved on and come back to the same instruction.
+#[derive(Clone, Copy, Default)]
+struct Progress {
+    variables: u64,
+    /// Of its stack of values, which is at rest only while the thread is in an operator.
+    values: Option<u64>,
+}
+
+impl Progress {
+    fn of(frame: Frame<'_>, function: &Function, in_operator: bool) -> Self {
+        let offset = frame.place().offset;
+        let mix = |digest: u64, word: usize| digest.rotate_left(7) ^ word as u64;
+        // A module's variables are not in its frame, so its loops' iterators are asked how far they are.
+        let spans = function.spans.iter().filter(|_| function.is_script).flat_map(|spans| &spans.loops);
+        let in_body = |span: &&Span| span.fetch_end.is_some() && span.contains(offset) && !span.is_fetching(offset);
+        Self {
+            variables: frame
+                .variable_words()
+                .chain(frame.iterator_positions(spans.filter(in_body).count()))
+                .fold(0, mix),
+            values: in_operator.then(|| frame.stack_words().fold(0, mix)),
+        }
+    }
+
+    /// Takes a later reading, and says whether the frame has moved on.
+    fn advance(&mut self, later: Self) -> bool {
+        let moved = self.variables != later.variables || self.values.zip(later.values).is_some_and(|(a, b)| a != b);
+        *self = Self { values: later.values.or(self.values), ..later };
+        moved
+    }
+}

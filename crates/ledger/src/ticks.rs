@@ -1,0 +1,119 @@
+//! Turns what the stacks show into recorded steps.
+
+use leakline_recording::{Phase, Record, Tick};
+use leakline_runtime::python::Thread;
+use leakline_runtime::{os, safe_point};
+use leakline_steps::loops::{LoopId, MANUAL, Role};
+use leakline_steps::stretch::Stretch;
+use leakline_system::{micros, source};
+
+use crate::Ledger;
+use crate::stack::Change;
+
+/// Each of a loop's first steps is written at once, and later ones in batches.
+const EAGER_TICKS: u64 = 200;
+
+impl Ledger {
+    pub(crate) fn revise_roles(&mut self) -> bool {
+        let Some(concerned) = self.loops.revise() else { return false };
+        for id in concerned {
+            self.record_role(id);
+        }
+        self.pace.steps = self.loops.steps();
+        true
+    }
+
+    fn record_role(&mut self, id: LoopId) {
+        let role = (self.loops[id].role == Role::Step, self.loops.computes(id));
+        if self.loops[id].ticks == 0 || self.pace.followed.entry(id).or_default().recorded.replace(role) == Some(role) {
+            return;
+        }
+        let stack = &self.stacks.current;
+        let active = stack.chain().iter().find(|active| active.id == id);
+        let level = active.and_then(|active| Some((&stack.levels[active.depth?], active.span)));
+        let mut head = level.and_then(|(level, span)| {
+            let line = Thread::with_current(|thread| Some(level.frame_in(thread?)?.code().line(span.start)))?;
+            self.codes.frame(level.code, line)
+        });
+        source::fill(&mut head);
+        let ((counts, computes), side_thread) = (role, active.is_some() && !os::in_main_thread());
+        self.writer.record(&Record::Loop(leakline_recording::Loop { id, counts, computes, side_thread, head }));
+    }
+
+    pub(crate) fn note_turns(&mut self, &Change { begun, resumed, .. }: &Change, in_operator: bool) {
+        let mut waiting = self.stacks.current.pending.take();
+        for position in 0..self.stacks.current.chain().len() {
+            let active = self.stacks.current.chain()[position];
+            let (role, unseen) = (self.loops[active.id].role, self.loops[active.id].ticks == 0);
+            let was_waiting = waiting.take_if(|id| *id == active.id).is_some();
+            let goes_on = resumed && role == Role::Step && self.loops.computes(active.id) && self.loops[active.id].user;
+            let begins = (position >= begun && !goes_on) || (unseen && !was_waiting);
+            // Each tick is taken at the turn's first operator, so that the same temporaries are alive at all of
+            // them. A turn that had no operator gets its tick late.
+            let ready = in_operator && !self.stacks.current.is_fetching(&active);
+            match role {
+                Role::Outer if begins => self.tick(active.id),
+                Role::Step if begins || was_waiting => {
+                    // An event loop turns for much else than the model.
+                    let counts_idle_turns = self.loops[active.id].user || !self.loops.computes(active.id);
+                    if begins && was_waiting && position == begun && counts_idle_turns {
+                        self.tick(active.id);
+                    }
+                    if ready || (unseen && !self.loops.computes(active.id)) {
+                        self.tick(active.id);
+                    } else {
+                        self.stacks.current.pending = Some(active.id);
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// The user has marked a step.
+    pub fn mark_step(&mut self) {
+        self.loops.turned(MANUAL);
+        self.revise_roles();
+        self.tick(MANUAL);
+    }
+
+    fn tick(&mut self, id: LoopId) {
+        let now = micros();
+        if self.pace.only_serves(now, self.loops[id].role, id) {
+            return;
+        }
+        let floor = self.live();
+        self.check_age(now);
+        self.loops.ticked(id);
+        if self.codes.has_just_filled() {
+            let text = "The program ran more functions than leakline follows, so it may miss later steps and lines.";
+            self.writer.record(&Record::Blind(text.to_owned()));
+        }
+        if self.loops[id].ticks == 1 {
+            self.record_role(id);
+        }
+        if self.loops[id].role == Role::Step {
+            self.pace.steps += 1;
+            self.stacks.current.worked_lately = self.stacks.current.context().phase == Phase::Forward;
+            self.pace.ticks += 1;
+            self.plan(id, now, &floor);
+        }
+        if let Some(tick) =
+            self.pace.stretches.entry(id).or_default().add(Tick { loop_id: id, micros: now, floor, turns: 1 })
+        {
+            self.writer.tick(tick);
+        }
+        let wanted = self.pace.wants_safe_point();
+        if wanted || self.loops[id].ticks <= EAGER_TICKS || now >= self.next_flush {
+            self.flush();
+        }
+        if wanted || self.pace.is_investigating {
+            safe_point::request();
+        }
+    }
+
+    /// Records the ticks that are held back, and every tick for a while from now.
+    pub fn renew_stretches(&mut self) {
+        self.pace.stretches.values_mut().flat_map(Stretch::renew).for_each(|tick| self.writer.tick(tick));
+    }
+}

@@ -1,0 +1,102 @@
+//! Passes what the hooks see to the ledger, and each safe point to the session.
+
+use std::ops::Range;
+
+use leakline_ledger::Ledger;
+use leakline_recording::{End, Memory, Record};
+use leakline_runtime::counters::Counter;
+use leakline_runtime::fault;
+use leakline_runtime::listener::{Allocation, Callers, DeviceTotals, Listener, TraceEvent};
+use leakline_runtime::loader::Library;
+use leakline_runtime::python::{Gil, Thread};
+
+use crate::probe::Probe;
+
+impl Probe {
+    #[inline]
+    fn enter<R>(&self, work: impl FnOnce(&mut Ledger) -> R) -> Option<R> {
+        fault::guarded(|| self.books.with(work))?
+    }
+}
+
+impl Listener for Probe {
+    fn tensor(&self, tensor: Allocation, memory: Memory) {
+        self.enter(|ledger| ledger.tensor(tensor, memory));
+    }
+
+    fn large_block(&self, block: Allocation, callers: Callers<'_>) {
+        self.enter(|ledger| ledger.large_block(block, callers));
+    }
+
+    fn small_block(&self, block: Allocation, callers: Callers<'_>, counter: &Counter) {
+        self.enter(|ledger| ledger.small_block(block, callers, counter));
+    }
+
+    fn python_block(&self, block: Allocation, thread: Option<Thread<'_>>) {
+        let is_programs = !self.session.is_held_by_this_thread();
+        self.enter(|ledger| {
+            if let Some(thread) = thread.filter(|_| is_programs) {
+                ledger.look_with_gil(thread);
+            }
+            ledger.python_block(block);
+        });
+    }
+
+    fn freed(&self, address: usize) -> Option<Memory> {
+        self.enter(|ledger| ledger.forget(address))?
+    }
+
+    fn mapped(&self, pages: Allocation, callers: Callers<'_>) {
+        self.enter(|ledger| ledger.mapped(pages, callers));
+    }
+
+    fn unmapped(&self, pages: Range<usize>) {
+        self.enter(|ledger| ledger.unmapped(pages));
+    }
+
+    fn device_totals(&self, totals: DeviceTotals) {
+        self.enter(|ledger| ledger.device_totals(totals));
+    }
+
+    fn device_failed(&self, totals: DeviceTotals, requested: u64) {
+        self.enter(|ledger| {
+            ledger.device_totals(totals);
+            ledger.device_failed(totals.index, requested);
+        });
+    }
+
+    fn libraries(&self, libraries: &[Library]) {
+        self.enter(|ledger| ledger.set_libraries(libraries));
+    }
+
+    fn child_killed(&self, pid: u32, signal: i32) {
+        self.enter(|ledger| ledger.write(&Record::ChildKilled { pid, signal }));
+    }
+
+    fn exiting(&self, gil: Option<Gil<'_>>) {
+        self.with_session(|session| match gil {
+            Some(gil) => session.investigator.conclude_in_haste(gil),
+            None => session.investigator.abandon(),
+        });
+        self.enter(|ledger| ledger.end(End { abrupt: true, ..End::default() }));
+    }
+
+    /// The next program would inherit a child that it knows nothing of.
+    fn replacing(&self) {
+        self.with_session(|session| session.investigator.abandon());
+    }
+
+    fn safe_point(&self, gil: Gil<'_>) {
+        self.with_session(|session| session.at_safe_point(gil));
+    }
+
+    fn traced(&self, gil: Gil<'_>, event: TraceEvent) -> bool {
+        let goes_on = fault::guarded(|| {
+            let outcome =
+                self.session.try_with(|it| it.as_mut().is_some_and(|it| it.investigator.catcher.traced(gil, event)));
+            // A line that runs while the session is busy is passed over.
+            outcome.unwrap_or(true)
+        });
+        goes_on == Some(true)
+    }
+}

@@ -1,0 +1,35 @@
+//! What the probe is told as it starts.
+
+use std::path::PathBuf;
+
+use leakline_steps::classify::Origins;
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub folder: PathBuf,
+    pub launch: String,
+    /// When the launch began, in microseconds.
+    pub launched: u64,
+    pub origins: Origins,
+    pub stop_after: Option<u64>,
+    /// Whether to stop without letting the program clean up.
+    pub stop_dead: bool,
+    /// Whether another process of the launch started this one.
+    pub is_spawned: bool,
+    pub python_version: String,
+}
+
+/// The process's rank and the number of ranks, as torchrun, Open MPI or Slurm give them.
+pub(crate) fn place_in_job() -> Option<(u32, Option<u32>)> {
+    let number = |name| std::env::var(name).ok()?.parse::<u32>().ok();
+    let launchers = [
+        ("RANK", "WORLD_SIZE"),
+        ("LOCAL_RANK", "WORLD_SIZE"),
+        ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+        ("SLURM_PROCID", "SLURM_NTASKS"),
+    ];
+    launchers
+        .into_iter()
+        .find_map(|(rank, world)| Some((number(rank)?, number(world))))
+        .filter(|place| place.1 != Some(1))
+}

@@ -1,0 +1,163 @@
+//! The one value that owns the probe's state, and its life from start to finish.
+
+use std::path::PathBuf;
+
+use leakline_heap::{Held, Question};
+use leakline_ledger::{Birth, Books, Ledger, Setup, Siblings};
+use leakline_recording::{End, Process, Record, Writer, folder};
+use leakline_runtime::lock::Lock;
+use leakline_runtime::mode::{self, Mode};
+use leakline_runtime::python::{self, Gil};
+use leakline_runtime::{fault, hooks};
+use leakline_system::micros;
+
+use crate::cuda;
+use crate::options::{Options, place_in_job};
+use crate::session::Session;
+
+/// The time that investigations may take before they are held to their share of the run, in microseconds.
+const ALLOWANCE: u64 = 4_000_000;
+/// Workers that are forked anew for each epoch would each spend an allowance, so only the first few sets get one.
+const SETS_OF_WORKERS: u32 = 3;
+
+/// What a forked child takes over from its parent.
+struct Legacy {
+    options: Options,
+    siblings: Option<Siblings>,
+    /// The step at the last fork, and at how many different steps there have been forks.
+    last_fork: Option<u64>,
+    sets: u32,
+}
+
+/// There is one in a process. Its parts have a lock each, since hooks need the books while a session is at work.
+#[derive(Default)]
+pub struct Probe {
+    pub(crate) books: Books,
+    /// It is only ever tried, never waited for: whoever holds it may have let go of the GIL.
+    pub(crate) session: Lock<Session>,
+    legacy: Lock<Legacy>,
+}
+
+impl Probe {
+    pub const fn new() -> Self {
+        Self { books: Books::new(), session: Lock::new(), legacy: Lock::new() }
+    }
+
+    pub fn is_running(&self) -> bool {
+        mode::is(Mode::On)
+    }
+
+    /// None if the probe has stopped or is busy.
+    pub(crate) fn with_session<R>(&self, work: impl FnOnce(&mut Session) -> R) -> Option<R> {
+        self.is_running().then_some(())?;
+        let result = fault::guarded(|| self.session.try_with(|session| session.as_mut().map(work)))??;
+        // Looks that fell due meanwhile were not taken.
+        self.books.with(|ledger| ledger.ask_for_look());
+        result
+    }
+
+    /// `examine_interpreter` must have succeeded.
+    pub fn start(&'static self, gil: Gil<'_>, options: Options) -> Result<(), String> {
+        let birth = if options.is_spawned { Birth::Spawned } else { Birth::Launched };
+        self.begin(gil, options, birth, ALLOWANCE)
+    }
+
+    fn begin(&'static self, gil: Gil<'_>, options: Options, birth: Birth, allowance: u64) -> Result<(), String> {
+        let (pid, now, is_forked) = (std::process::id(), micros(), matches!(birth, Birth::Forked(_)));
+        let path = folder::stream_path(&options.folder, &format!("{}-{pid}-{now}", options.launch));
+        let writer = if is_forked { Ok(Writer::deferred(path)) } else { Writer::create(path) };
+        let writer = writer.map_err(|error| format!("cannot write in {}: {error}", options.folder.display()))?;
+        let Options { launched, stop_after, .. } = options;
+        let setup = Setup { origins: options.origins.clone(), birth, launched, allowance, stop_after };
+        self.books.install(Some(Ledger::new(setup, writer)));
+        fault::guarded(|| hooks::switch_on(gil, self, is_forked)).ok_or("its hooks could not be installed")?;
+        self.books.with(|ledger| introduce(ledger, &options, now));
+        self.session.try_with(|session| *session = Some(Session::new(&self.books, &options)));
+        self.legacy.with(|legacy| *legacy = Some(Legacy { options, siblings: None, last_fork: None, sets: 0 }));
+        self.with_session(|session| session.note_torch_version(gil));
+        Ok(())
+    }
+
+    pub fn before_fork(&self, gil: Gil<'_>) {
+        if hooks::is_scan_wanted() {
+            self.with_session(|_| hooks::scan(gil));
+        }
+        let steps = self.books.with(|ledger| ledger.pace.steps());
+        self.legacy.with(|legacy| {
+            let Some(legacy) = legacy else { return };
+            legacy.siblings = legacy.siblings.or_else(Siblings::new);
+            legacy.sets += u32::from(std::mem::replace(&mut legacy.last_fork, steps) != steps);
+        });
+    }
+
+    /// Starts a stream of its own in a child that Python has forked.
+    pub fn after_fork(&'static self, gil: Gil<'_>) -> Result<(), String> {
+        let Some(Legacy { options, siblings, sets, .. }) = self.legacy.inherit() else { return Ok(()) };
+        self.begin(gil, options, Birth::Forked(siblings), if sets <= SETS_OF_WORKERS { ALLOWANCE } else { 0 })
+    }
+
+    /// Marks the end of a step by hand.
+    pub fn step(&self, gil: Gil<'_>) {
+        if self.is_running() {
+            fault::guarded(|| self.books.with(Ledger::mark_step));
+            self.with_session(|session| session.at_safe_point(gil));
+        }
+    }
+
+    /// Begins a window in which growth is looked for afresh, and returns its start.
+    pub fn open_window(&self, gil: Gil<'_>) -> u64 {
+        self.with_session(|session| session.forget(gil));
+        self.books.with(|ledger| {
+            ledger.come_of_age();
+            ledger.renew_schedules(ALLOWANCE);
+        });
+        micros()
+    }
+
+    /// Concludes the investigations, and returns the path of the stream.
+    pub fn close_window(&self, gil: Gil<'_>) -> Option<PathBuf> {
+        self.with_session(|session| session.conclude(gil));
+        self.books.with(|ledger| {
+            ledger.renew_stretches();
+            ledger.flush();
+            ledger.stream_path()
+        })
+    }
+
+    pub fn ask(&self, gil: Gil<'_>, question: Question) -> Result<Vec<Held>, &'static str> {
+        let answer = self.with_session(|session| {
+            session.investigator.settle(gil);
+            leakline_investigation::ask(gil, &self.books, question)
+        });
+        answer.unwrap_or(Err("leakline is busy, or has stopped"))
+    }
+
+    /// Ends the recording. The hooks stay where they are, and only forward.
+    pub fn finish(&self, gil: Gil<'_>, exception: Option<String>, out_of_memory: bool) {
+        if self.is_running() {
+            self.close_window(gil);
+            // A program that ran out in its first step has had no moment for this.
+            if out_of_memory {
+                self.with_session(|_| python::scope(gil, |scope| cuda::ask_devices(scope, &self.books)));
+            }
+            self.books.with(|ledger| ledger.end(End { exception, out_of_memory, ..End::default() }));
+        }
+        hooks::switch_off(gil);
+        self.session.try_with(Option::take);
+        self.legacy.with(Option::take);
+        self.books.install(None);
+    }
+}
+
+/// Records which process this is.
+fn introduce(ledger: &mut Ledger, options: &Options, micros: u64) {
+    let directory = std::env::current_dir().unwrap_or_default().to_string_lossy().into_owned();
+    let (launch, pid, parent) = (options.launch.clone(), std::process::id(), std::os::unix::process::parent_id());
+    let (rank, world) = place_in_job().unzip();
+    ledger.write(&Record::Process(Process { launch, pid, parent, rank, world: world.flatten(), directory, micros }));
+    ledger.write(&Record::Version { name: "python".into(), version: options.python_version.clone() });
+    if !hooks::malloc::counts_blocks() {
+        let text = "This process's `malloc` cannot be followed, so memory from it is not counted.";
+        ledger.write(&Record::Blind(text.to_owned()));
+    }
+}

@@ -1,0 +1,71 @@
+//! Everything that is particular to x86-64.
+
+#[cfg(not(target_arch = "x86_64"))]
+compile_error!("leakline runs only on x86-64");
+
+pub const PAGE: usize = 4096;
+pub(crate) const HUGE_PAGE: usize = 2 << 20;
+/// How many bits an address of the program's has.
+pub(crate) const ADDRESS_BITS: u32 = 47;
+
+pub(crate) const SECCOMP_ARCH: seccompiler::TargetArch = seccompiler::TargetArch::x86_64;
+
+/// The kinds of relocation that fill a slot with a symbol's address.
+pub(crate) mod relocation {
+    pub(crate) const ABSOLUTE: u64 = 1;
+    pub(crate) const GLOBAL_DATA: u64 = 6;
+    /// The loader may leave this kind unbound until the first call.
+    pub(crate) const JUMP_SLOT: u64 = 7;
+}
+
+/// Identifies the calling thread without thread-local storage, whose first use may allocate.
+#[inline]
+pub(crate) fn thread_pointer() -> usize {
+    let pointer;
+    // SAFETY: the ABI keeps the thread control block's own address at fs:0 in every thread.
+    unsafe { std::arch::asm!("mov {}, fs:0", out(reg) pointer, options(nostack, pure, readonly, preserves_flags)) };
+    pointer
+}
+
+/// Starts loading the memory at `address` into the cache.
+#[inline]
+pub(crate) fn prefetch(address: usize) {
+    // SAFETY: a prefetch of any address has no effect but on the cache, and every x86-64 has the instruction.
+    unsafe { std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address as *const _) };
+}
+
+/// Defines `$entry`, which takes that many arguments and passes them to `$body` with one more: the place of its own
+/// return address.
+macro_rules! entry_with_stack {
+    ($entry:ident, $body:ident, arguments = 1) => { entry_with_stack!($entry, $body, "rsi"); };
+    ($entry:ident, $body:ident, arguments = 2) => { entry_with_stack!($entry, $body, "rdx"); };
+    ($entry:ident, $body:ident, arguments = 3) => { entry_with_stack!($entry, $body, "rcx"); };
+    ($entry:ident, $body:ident, $register:literal) => {
+        // SAFETY: the register is the next free one for arguments, and the jump leaves the stack as the caller made it.
+        #[unsafe(naked)]
+        unsafe extern "C" fn $entry() {
+            std::arch::naked_asm!(concat!("mov ", $register, ", rsp"), "jmp {}", sym $body);
+        }
+    };
+}
+pub(crate) use entry_with_stack;
+
+/// Defines `$entry`, which takes two arguments, calls `$note`, and then jumps to the address in the first word of
+/// the static `$real`. That function sees the original caller's return address.
+macro_rules! entry_that_jumps {
+    ($entry:ident, $note:ident, $real:ident) => {
+        // SAFETY: both arguments are kept across the call, and three pushes leave the stack aligned for it.
+        #[unsafe(naked)]
+        unsafe extern "C" fn $entry() {
+            std::arch::naked_asm!(
+                "push rdi", "push rsi", "push rax",
+                "call {note}",
+                "pop rax", "pop rsi", "pop rdi",
+                "jmp qword ptr [rip + {real}]",
+                note = sym $note,
+                real = sym $real,
+            );
+        }
+    };
+}
+pub(crate) use entry_that_jumps;

@@ -1,0 +1,198 @@
+//! Counts Python's small objects, which bypass `malloc`. Everything here runs under the GIL.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
+
+use crate::counters::{self, PYTHON, add_alone};
+use crate::listener::{self, Allocation};
+use crate::mode::{self, Mode};
+use crate::peek;
+use crate::python::{Gil, Thread};
+
+type Block = *mut c_void;
+
+#[repr(C)]
+struct Domain {
+    context: Block,
+    malloc: unsafe extern "C" fn(Block, usize) -> Block,
+    calloc: unsafe extern "C" fn(Block, usize, usize) -> Block,
+    realloc: unsafe extern "C" fn(Block, Block, usize) -> Block,
+    free: unsafe extern "C" fn(Block, Block),
+}
+
+#[repr(C)]
+struct Arenas {
+    context: Block,
+    allocate: unsafe extern "C" fn(Block, usize) -> Block,
+    free: unsafe extern "C" fn(Block, Block, usize),
+}
+
+unsafe extern "C" {
+    fn PyMem_GetAllocator(domain: c_int, into: *mut Domain);
+    fn PyMem_SetAllocator(domain: c_int, from: *const Domain);
+    fn PyObject_GetArenaAllocator(into: *mut Arenas);
+    fn PyObject_SetArenaAllocator(from: *const Arenas);
+    fn _PyMem_GetCurrentAllocatorName() -> *const c_char;
+}
+
+/// The `PyMem_` and `PyObject_` domains.
+const DOMAINS: [c_int; 2] = [1, 2];
+/// pymalloc passes larger requests on to `malloc`.
+const LARGEST_SMALL: usize = 512;
+const GRAIN: usize = 16;
+
+static INSTALLED: AtomicBool = AtomicBool::new(false);
+/// False under another allocator, such as `PYTHONMALLOC=malloc`. The hooks then serve only as a moment with the GIL.
+static COUNTS: AtomicBool = AtomicBool::new(false);
+static ARENA_BYTES: AtomicI64 = AtomicI64::new(0);
+/// The count of allocated bytes at which the slow path runs next: for a sample, or sooner if it was asked for.
+static CALL_BACK_AT: AtomicU64 = AtomicU64::new(0);
+
+pub(super) fn install(_: Gil<'_>) {
+    CALL_BACK_AT.store(0, Relaxed);
+    if INSTALLED.swap(true, Relaxed) {
+        return;
+    }
+    // SAFETY: the GIL is held. Each wrapper forwards to the allocator that it replaces, which it gets as its context
+    // and which is never freed, so blocks from before and after can be mixed.
+    unsafe {
+        let name = _PyMem_GetCurrentAllocatorName();
+        COUNTS.store(!name.is_null() && CStr::from_ptr(name) == c"pymalloc", Relaxed);
+        if !COUNTS.load(Relaxed) {
+            log::info!("Python's allocator is not pymalloc, so its small objects are not counted apart");
+        }
+        for domain in DOMAINS {
+            let inner = Box::leak(Box::<Domain>::new_uninit()).as_mut_ptr();
+            PyMem_GetAllocator(domain, inner);
+            PyMem_SetAllocator(domain, &Domain { context: inner.cast(), malloc, calloc, realloc, free });
+        }
+        let inner = Box::leak(Box::<Arenas>::new_uninit()).as_mut_ptr();
+        PyObject_GetArenaAllocator(inner);
+        PyObject_SetArenaAllocator(&Arenas { context: inner.cast(), allocate: allocate_arena, free: free_arena });
+    }
+}
+
+pub fn live() -> i64 {
+    if COUNTS.load(Relaxed) { PYTHON.live() } else { 0 }
+}
+
+pub fn arena_bytes() -> i64 {
+    ARENA_BYTES.load(Relaxed)
+}
+
+/// Has the listener called with the GIL held, once Python has allocated `bytes` more.
+pub fn call_back_after(bytes: u64) {
+    CALL_BACK_AT.fetch_min(PYTHON.allocated.load(Relaxed) + bytes, Relaxed);
+}
+
+#[inline]
+fn count_new(block: Block, size: usize) -> Block {
+    if (1..=LARGEST_SMALL).contains(&size) && !block.is_null() {
+        let grains = size.div_ceil(GRAIN);
+        let allocated = add_alone(&PYTHON.allocated, (grains * GRAIN) as u64);
+        match peek::page_mark(block as usize).filter(|_| allocated < CALL_BACK_AT.load(Relaxed)) {
+            Some(mark) => mark.store(grains as u8, Relaxed),
+            None => return count_slowly(block, grains),
+        }
+    }
+    block
+}
+
+#[cold]
+#[inline(never)]
+extern "C" fn count_slowly(block: Block, grains: usize) -> Block {
+    if let Some(mark) =
+        peek::page_mark(block as usize).or_else(|| COUNTS.load(Relaxed).then(|| peek::add_region(block as usize))?)
+    {
+        mark.store(grains as u8, Relaxed);
+    }
+    if PYTHON.allocated.load(Relaxed) >= CALL_BACK_AT.load(Relaxed) {
+        call_back(block as usize, (grains * GRAIN) as u64);
+    }
+    block
+}
+
+fn call_back(block: usize, size: u64) {
+    CALL_BACK_AT.store(u64::MAX, Relaxed);
+    if mode::is(Mode::On) {
+        let block = Allocation { address: block, bytes: if COUNTS.load(Relaxed) { size } else { 0 } };
+        // SAFETY: Python's allocator is called with the GIL, and the thread's frames outlive this call.
+        listener::tell(|it| it.python_block(block, unsafe { Thread::holding_gil() }));
+        CALL_BACK_AT.fetch_min(PYTHON.sample_at.load(Relaxed), Relaxed);
+    }
+}
+
+/// Zero unless it is a small block.
+#[inline]
+fn grains_of(block: Block) -> u64 {
+    peek::page_mark(block as usize).map_or(0, |mark| mark.load(Relaxed).into())
+}
+
+/// Counts a block as freed if it is a small one, and says whether it is.
+#[inline]
+fn count_gone(block: Block) -> bool {
+    let grains = grains_of(block);
+    if grains != 0 {
+        add_alone(&PYTHON.freed, grains * GRAIN as u64);
+        if counters::may_be_tracked(block as usize) {
+            super::malloc::forget(block as usize);
+        }
+    }
+    grains != 0
+}
+
+unsafe extern "C" fn malloc(inner: Block, size: usize) -> Block {
+    // SAFETY: the context is the replaced allocator, which gets the caller's arguments.
+    let block = unsafe { ((*inner.cast::<Domain>()).malloc)((*inner.cast::<Domain>()).context, size) };
+    count_new(block, size)
+}
+
+unsafe extern "C" fn calloc(inner: Block, count: usize, size: usize) -> Block {
+    // SAFETY: as in `malloc`.
+    let block = unsafe { ((*inner.cast::<Domain>()).calloc)((*inner.cast::<Domain>()).context, count, size) };
+    count_new(block, count.saturating_mul(size))
+}
+
+unsafe extern "C" fn realloc(inner: Block, block: Block, size: usize) -> Block {
+    // SAFETY: as in `malloc`.
+    let moved = unsafe { ((*inner.cast::<Domain>()).realloc)((*inner.cast::<Domain>()).context, block, size) };
+    // A large block stays with `malloc` however far it shrinks. The GIL keeps the old address from being reused.
+    if moved != block && !moved.is_null() && (block.is_null() || count_gone(block)) {
+        count_new(moved, size);
+    }
+    moved
+}
+
+unsafe extern "C" fn free(inner: Block, block: Block) {
+    // SAFETY: the arguments are passed on, as in `malloc`.
+    unsafe {
+        if mode::is(Mode::Copy) || counters::may_be_tracked(block as usize) {
+            return free_anyhow(inner, block);
+        }
+        add_alone(&PYTHON.freed, grains_of(block) * GRAIN as u64);
+        ((*inner.cast::<Domain>()).free)((*inner.cast::<Domain>()).context, block);
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn free_anyhow(inner: Block, block: Block) {
+    // In a copy, a released object must keep its address to itself: a later release may still name it.
+    if !(count_gone(block) && mode::is(Mode::Copy)) {
+        // SAFETY: as in `malloc`.
+        unsafe { ((*inner.cast::<Domain>()).free)((*inner.cast::<Domain>()).context, block) };
+    }
+}
+
+unsafe extern "C" fn allocate_arena(inner: Block, size: usize) -> Block {
+    ARENA_BYTES.fetch_add(size as i64, Relaxed);
+    // SAFETY: as in `malloc`.
+    unsafe { ((*inner.cast::<Arenas>()).allocate)((*inner.cast::<Arenas>()).context, size) }
+}
+
+unsafe extern "C" fn free_arena(inner: Block, arena: Block, size: usize) {
+    ARENA_BYTES.fetch_sub(size as i64, Relaxed);
+    peek::unmark(arena as usize..arena as usize + size);
+    // SAFETY: as in `malloc`.
+    unsafe { ((*inner.cast::<Arenas>()).free)((*inner.cast::<Arenas>()).context, arena, size) };
+}

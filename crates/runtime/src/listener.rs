@@ -1,0 +1,95 @@
+//! What the hooks tell the layers above.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use leakline_recording::Memory;
+
+use crate::arch::PAGE;
+use crate::counters::Counter;
+use crate::loader::Library;
+use crate::python::{Gil, Thread};
+
+/// The top of the native stack of the thread that is in a hook. If the hook's caller is `operator new`, that one's
+/// own caller is among these words. Unwinding would be exact, but takes locks.
+#[derive(Clone, Copy)]
+pub struct Callers<'a>(&'a usize);
+
+impl Callers<'_> {
+    const MOST_WORDS: usize = 24;
+
+    /// # Safety
+    /// `top` must be the address of a word of this thread's stack, in a frame that outlives the result.
+    pub(crate) unsafe fn above(top: usize) -> Self {
+        // SAFETY: by the caller's promise.
+        Self(unsafe { &*(top as *const usize) })
+    }
+
+    pub fn words(self) -> impl Iterator<Item = usize> {
+        let top = std::ptr::from_ref(self.0) as usize;
+        let in_page = (PAGE - top % PAGE) / size_of::<usize>();
+        // SAFETY: these words lie in the same page as a word of this thread's stack.
+        (0..in_page.min(Self::MOST_WORDS)).map(move |word| unsafe { (top as *const usize).add(word).read_volatile() })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Allocation {
+    pub address: usize,
+    pub bytes: u64,
+}
+
+/// What a device's allocator says of itself.
+#[derive(Clone, Copy)]
+pub struct DeviceTotals {
+    pub index: u8,
+    pub allocated: u64,
+    pub reserved: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum TraceEvent {
+    Call,
+    Return,
+    Other,
+}
+
+/// Unless a method is given the GIL, it is called in the middle of an allocation, in any thread. No method may panic.
+pub trait Listener: Sync {
+    fn tensor(&self, tensor: Allocation, memory: Memory);
+    /// A block from `malloc` that is large enough for each to be told of.
+    fn large_block(&self, block: Allocation, callers: Callers<'_>);
+    /// A smaller block that took `counter` to its next sample.
+    fn small_block(&self, block: Allocation, callers: Callers<'_>, counter: &Counter);
+    /// One of Python's own allocations, when a sample or a call back is due. Bytecode can be read through `thread`.
+    fn python_block(&self, block: Allocation, thread: Option<Thread<'_>>);
+    /// A block that may be tracked is about to be freed. Returns its kind of memory, if it was tracked.
+    fn freed(&self, address: usize) -> Option<Memory>;
+    fn mapped(&self, pages: Allocation, callers: Callers<'_>);
+    fn unmapped(&self, pages: Range<usize>);
+    fn device_totals(&self, totals: DeviceTotals);
+    fn device_failed(&self, totals: DeviceTotals, requested: u64);
+    /// The libraries are these now.
+    fn libraries(&self, libraries: &[Library]);
+    fn child_killed(&self, pid: u32, signal: i32);
+    /// Python is about to call `_exit`.
+    fn exiting(&self, gil: Option<Gil<'_>>);
+    /// Python is about to replace the process with another program.
+    fn replacing(&self);
+    /// The safe point that was asked for.
+    fn safe_point(&self, gil: Gil<'_>);
+    /// Says whether to go on tracing.
+    fn traced(&self, gil: Gil<'_>, event: TraceEvent) -> bool;
+}
+
+static LISTENER: OnceLock<&'static dyn Listener> = OnceLock::new();
+
+/// The first listener stays for good.
+pub(crate) fn register(listener: &'static dyn Listener) {
+    LISTENER.get_or_init(|| listener);
+}
+
+#[inline]
+pub(crate) fn tell<R>(event: impl FnOnce(&dyn Listener) -> R) -> Option<R> {
+    LISTENER.get().map(|listener| event(*listener))
+}
