@@ -17,14 +17,19 @@ def start(folder: "str | None") -> None:
         "minor": sys.version_info.minor,
         "version": sys.version.split()[0],
         "opcodes": list(opcode.opmap.items()),
-        "standard_library": os.path.join(os.path.dirname(opcode.__file__), ""),
-        "own_folder": os.path.join(os.path.dirname(__file__), ""),
+        "standard_library": _folder_of(opcode.__file__),
+        "own_folder": _folder_of(__file__),
     }
     _native.start(interpreter, folder)
     if not _registered:
         _registered = True
         os.register_at_fork(before=_native.before_fork, after_in_child=_native.after_fork)
         atexit.register(_at_exit)
+
+
+def _folder_of(file: str) -> str:
+    """With U+FFFD for each byte that is not UTF-8, as the probe reads the names of files."""
+    return os.path.join(os.path.dirname(file), "").translate(dict.fromkeys(range(0xDC80, 0xDD00), 0xFFFD))
 
 
 def _at_exit() -> None:

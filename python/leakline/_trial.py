@@ -3,7 +3,6 @@
 import importlib.machinery
 import importlib.util
 import io
-import json
 import os
 import struct
 import sys
@@ -17,8 +16,9 @@ _patches: dict[str, str] = {}
 
 
 def prepare(folder: str) -> None:
-    with open(os.path.join(folder, "patches.json"), encoding="utf-8") as file:
-        _patches.update(json.load(file))
+    with open(os.path.join(folder, "patches"), "rb") as file:
+        for number, path in enumerate(file.read().split(b"\0")[:-1]):
+            _patches[os.fsdecode(path)] = os.path.join(folder, str(number))
     if os.path.realpath(sys.argv[0]) in _patches:
         # The interpreter reads its script by itself, past every hook.
         options = sys.orig_argv[: len(sys.orig_argv) - len(sys.argv)]

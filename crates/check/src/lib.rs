@@ -53,6 +53,8 @@ pub struct Outcome {
     pub report: Report,
     /// What could not be checked, and why.
     pub warnings: Vec<String>,
+    /// Whether no file was checked, for another reason than that the configuration excludes them all.
+    pub has_failed: bool,
 }
 
 /// A rule's match, detached from the syntax tree so that the tree can be dropped.
@@ -77,10 +79,13 @@ struct FileResult {
 pub fn check(options: &Options) -> Result<Outcome> {
     let roots = if options.paths.is_empty() { &[PathBuf::from(".")] } else { options.paths.as_slice() };
     let (mut configs, mut files, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
+    let mut found_any = false;
     for root in roots {
         let root = root.canonicalize().with_context(|| format!("cannot read {}", root.display()))?;
         let config = Config::for_path(&root, options)?;
-        let found = discover::files(&root, &mut warnings).into_iter().filter(|file| !config.excludes(file));
+        let found = discover::files(&root, &mut warnings);
+        found_any |= !found.is_empty();
+        let found = found.into_iter().filter(|file| !config.excludes(file));
         files.extend(found.map(|file| (file, configs.len())));
         configs.push(config);
     }
@@ -91,14 +96,18 @@ pub fn check(options: &Options) -> Result<Outcome> {
     }
 
     let project = Project::default();
-    let pool = rayon::ThreadPoolBuilder::new().stack_size(source::STACK_BYTES).build()?;
+    let pool = |threads| rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(source::STACK_BYTES).build();
+    // A limit on processes or on address space may leave room for one thread, if not for one on each core.
+    let pool = pool(0).or_else(|_| pool(1)).context("cannot start a thread; see `ulimit -u` and `ulimit -v`")?;
     let results: Vec<FileResult> =
         pool.install(|| files.par_iter().map(|(file, config)| check_file(&project, file, &configs[*config])).collect());
 
     warnings.extend(results.iter().flat_map(|result| result.warnings.iter().cloned()));
     let mut report = merge(&results);
     report.subject = roots.iter().map(|root| root.display().to_string()).collect::<Vec<_>>().join(" ");
-    Ok(Outcome { report, warnings })
+    let is_all_excluded = found_any && files.is_empty();
+    let has_failed = !is_all_excluded && !results.iter().any(|result| result.was_checked);
+    Ok(Outcome { report, warnings, has_failed })
 }
 
 fn check_file(project: &Project, path: &Path, config: &Config) -> FileResult {

@@ -35,8 +35,11 @@ enum Lines {
 }
 
 /// Each Python cell's number, counted from 1 over all cells, and its code. Line numbers are preserved.
-pub(crate) fn code_cells(json: &str) -> Result<Vec<(u32, String)>> {
-    let notebook: Notebook = serde_json::from_str(json).context("it is not a Jupyter notebook of format 4")?;
+pub(crate) fn code_cells(json: String) -> Result<Vec<(u32, String)>> {
+    // Python writes `NaN` and `Infinity`, which are not JSON, into outputs and widgets' state.
+    let mut json = json.into_bytes();
+    python_json_read_adapter::translate_slice(&mut json);
+    let notebook: Notebook = serde_json::from_slice(&json).context("it is not a Jupyter notebook of format 4")?;
     let language = notebook.metadata.pointer("/kernelspec/language").and_then(|language| language.as_str());
     if language.is_some_and(|language| !language.to_lowercase().contains("python")) {
         return Ok(Vec::new());

@@ -35,7 +35,7 @@ impl Source {
         ensure!(metadata.is_file(), "it is not a regular file");
         ensure!(metadata.len() <= MAX_FILE_BYTES, "it is larger than {} MiB", MAX_FILE_BYTES >> 20);
         let (text, _) = encoding::decode(&std::fs::read(path)?)?;
-        if is_notebook(path) { Self::from_notebook(path, &text) } else { Self::parse(path, text) }
+        if is_notebook(path) { Self::from_notebook(path, text) } else { Self::parse(path, text) }
     }
 
     /// Needs a stack of [`STACK_BYTES`].
@@ -51,7 +51,7 @@ impl Source {
         })
     }
 
-    fn from_notebook(path: &Path, json: &str) -> Result<Self> {
+    fn from_notebook(path: &Path, json: String) -> Result<Self> {
         let (mut text, mut cells, mut warnings) = (String::new(), Vec::new(), Vec::new());
         for (number, code) in notebook::code_cells(json)? {
             if let Err(error) = parse(&code, PySourceType::Ipynb) {

@@ -1,8 +1,11 @@
 //! `leakline check`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use leakline_check::Outcome;
 
 use crate::output::{self, Files, say, show};
+
+pub(crate) const NOTHING_CHECKED: &str = "no file could be checked";
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 enum Format {
@@ -27,25 +30,27 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn check(arguments: &Arguments) -> Result<i32> {
-    let report = findings(&arguments.options)?;
+    let files = arguments.files.check(&arguments.options.paths)?;
+    let Outcome { report, has_failed, .. } = findings(&arguments.options)?;
     let render = |format: output::Format| format.render(&report, output::style_for(&std::io::stdout()));
-    show(&match arguments.format {
+    show(match arguments.format {
         Format::Text => render(output::Format::Text),
         Format::Markdown => render(output::Format::Markdown),
         Format::Json => render(output::Format::Json),
         Format::Sarif => leakline_check::sarif(&report),
-        Format::Github => leakline_check::github(&report),
+        Format::Github => output::visible_lines(&leakline_check::github(&report)),
     });
-    arguments.files.write(&report)?;
+    files.write(&report, &report)?;
+    ensure!(!has_failed, NOTHING_CHECKED);
     Ok(i32::from(!report.findings.is_empty()))
 }
 
 /// Checks, and prints the warnings.
-pub(crate) fn findings(options: &leakline_check::Options) -> Result<leakline_report::Report> {
+pub(crate) fn findings(options: &leakline_check::Options) -> Result<Outcome> {
     let mut outcome = leakline_check::check(options)?;
     for warning in &outcome.warnings {
         say(&format!("warning: {warning}"));
     }
     crate::patches::attach(&mut outcome.report, std::path::Path::new("."));
-    Ok(outcome.report)
+    Ok(outcome)
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use leakline_report::Report;
 
+use crate::destination::Destinations;
 use crate::output::{self, show};
 
 #[derive(clap::Args)]
@@ -21,13 +22,12 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn compare(arguments: &Arguments) -> Result<i32> {
+    let inputs = [&arguments.before, &arguments.after];
+    let files = Destinations::check(arguments.json.as_deref(), arguments.html.as_deref(), &inputs)?;
     let (before, after) = (report(&arguments.before)?, report(&arguments.after)?);
     let comparison = leakline_render::compare(&before, &after);
-    if let Some(path) = &arguments.html {
-        output::write_page(path, &comparison.as_report(&before, &after))?;
-    }
-    arguments.json.iter().try_for_each(|path| output::write_json(path, &comparison))?;
-    Ok(show(&leakline_render::comparison_text(&comparison, output::style_for(&std::io::stdout()))))
+    files.write(&comparison, &comparison.as_report(&before, &after))?;
+    Ok(show(leakline_render::comparison_text(&comparison, output::style_for(&std::io::stdout()))))
 }
 
 fn report(path: &Path) -> Result<Report> {

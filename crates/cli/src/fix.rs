@@ -9,9 +9,10 @@ use leakline_recording::folder;
 use leakline_report::{Finding, Report};
 use serde::Serialize;
 
+use crate::destination::{self, Destinations};
 use crate::output::{self, say, show};
 use crate::verify::{self, Recorded, Verification};
-use crate::{Installation, patches};
+use crate::{Installation, check, patches};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -53,20 +54,24 @@ struct Outcome<'a> {
 pub(crate) fn fix(arguments: &Arguments, installation: &Installation) -> Result<i32> {
     let recorded =
         (arguments.paths.is_empty() || arguments.verify).then(|| Recorded::read(&arguments.recording)).transpose()?;
+    let mut inputs = [arguments.paths.as_slice(), std::slice::from_ref(&arguments.recording)].concat();
+    inputs.extend(recorded.iter().flat_map(|it| destination::named_by(&it.command, &it.directory)));
+    let files = Destinations::check(arguments.json.as_deref(), arguments.html.as_deref(), &inputs)?;
     let (report, root) = match recorded.as_ref().filter(|_| arguments.paths.is_empty()) {
         Some(recorded) => (recorded.report.clone(), recorded.directory.clone()),
-        None => (
-            crate::check::findings(&leakline_check::Options { paths: arguments.paths.clone(), ..Default::default() })?,
-            PathBuf::from("."),
-        ),
+        None => {
+            let outcome =
+                check::findings(&leakline_check::Options { paths: arguments.paths.clone(), ..Default::default() })?;
+            ensure!(!outcome.has_failed, check::NOTHING_CHECKED);
+            (outcome.report, PathBuf::from("."))
+        }
     };
     report.findings.iter().try_for_each(|finding| patches::ensure_unchanged(finding, &root))?;
     let plan = leakline_patch::plan(&report.findings, &root);
     describe(&report.findings, &plan);
     let diff = plan.diff();
     // A patch that is piped must keep every byte; on a terminal, control characters must not act.
-    let shown = || diff.lines().map(|line| leakline_render::visible(line) + "\n").collect::<String>();
-    show(&if std::io::stdout().is_terminal() { shown() } else { diff.clone() });
+    show(if std::io::stdout().is_terminal() { output::visible_lines(&diff).into_bytes() } else { plan.exact_diff() });
     let verification = match recorded.filter(|_| arguments.verify) {
         None => None,
         Some(_) if plan.is_empty() => Some(Verification::failed("there is no patch to try")),
@@ -99,8 +104,7 @@ pub(crate) fn fix(arguments: &Arguments, installation: &Installation) -> Result<
         verification: verification.as_ref().map(|it| it.text.as_str()),
         written,
     };
-    arguments.json.iter().try_for_each(|path| output::write_json(path, &outcome))?;
-    arguments.html.iter().try_for_each(|path| output::write_page(path, &report))?;
+    files.write(&outcome, &report)?;
     Ok(0)
 }
 
@@ -122,7 +126,8 @@ fn ask(recorded: &Recorded, yes: bool) -> Result<()> {
     if yes {
         return Ok(());
     }
-    let command = shlex::try_join(recorded.command.iter().map(String::as_str)).unwrap_or_default();
+    let words: Vec<_> = recorded.command.iter().map(|word| word.to_string_lossy()).collect();
+    let command = shlex::try_join(words.iter().map(AsRef::as_ref)).unwrap_or_default();
     let warning =
         format!("verifying runs `{command}` again, at least twice, and it may write over its own logs and checkpoints");
     ensure!(std::io::stdin().is_terminal(), "{warning}; pass --yes to allow that");

@@ -2,19 +2,22 @@
 
 mod check;
 mod compare;
+mod destination;
 mod fix;
 mod launch;
 mod output;
 mod patches;
+mod precious;
 mod run;
 pub mod settings;
 mod verify;
 mod watch;
 
 use std::ffi::OsString;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::{CommandFactory, Parser, Subcommand};
 use leakline_diagnose::Job;
 use leakline_recording::folder;
@@ -79,7 +82,7 @@ enum Command {
 /// Runs a command line, whose first word is the program's name, and returns the exit status.
 pub fn main(words: &[OsString], installation: &Installation) -> i32 {
     match Cli::try_parse_from(words) {
-        Ok(cli) => dispatch(cli.command, words, installation).unwrap_or_else(|error| {
+        Ok(cli) => without_panic(|| dispatch(cli.command, words, installation)).unwrap_or_else(|error| {
             say(&format!("error: {error:#}"));
             FAILED
         }),
@@ -90,20 +93,31 @@ pub fn main(words: &[OsString], installation: &Installation) -> i32 {
     }
 }
 
+/// Rust has printed the panic's message and place by the time that this returns.
+fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(anyhow!("this is a bug in leakline; please report it")))
+}
+
 fn dispatch(command: Command, words: &[OsString], installation: &Installation) -> Result<i32> {
     match command {
         Command::Run(arguments) => run::run(&arguments, words, installation),
-        Command::Report { output, recording } => output.present(&with_patches(&read(&recording)?)),
+        Command::Report { output, recording } => {
+            let files = output.files.check(&[&recording])?;
+            output.present(&with_patches(&read(&recording)?), &files)
+        }
         Command::Watch(arguments) => watch::watch(&arguments),
-        Command::Snapshot { output, diff, files } => output.present(&leakline_snapshot::diagnose(&files, diff)?),
+        Command::Snapshot { output, diff, files: snapshots } => {
+            let files = output.files.check(&snapshots)?;
+            output.present(&leakline_snapshot::diagnose(&snapshots, diff)?, &files)
+        }
         Command::Check(arguments) => check::check(&arguments),
-        Command::Explain { rule } => Ok(show(&leakline_check::explain(rule.as_deref())?)),
+        Command::Explain { rule } => Ok(show(leakline_check::explain(rule.as_deref())?)),
         Command::Fix(arguments) => fix::fix(&arguments, installation),
         Command::Compare(arguments) => compare::compare(&arguments),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "leakline", &mut script);
-            Ok(show(&String::from_utf8_lossy(&script)))
+            Ok(show(script))
         }
     }
 }
@@ -117,8 +131,8 @@ fn read(recording: &Path) -> Result<Job> {
 
 fn with_patches(job: &Job) -> Report {
     let mut report = diagnose(job);
-    if let Some((_, directory)) = job.command() {
-        patches::attach(&mut report, Path::new(directory));
+    if let Some((_, directory)) = job.exact_command() {
+        patches::attach(&mut report, &directory);
     }
     report
 }

@@ -4,9 +4,11 @@ use std::io::{IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use leakline_render::Style;
 use leakline_report::{Report, Verdict};
+
+use crate::destination::Destinations;
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub(crate) enum Format {
@@ -40,24 +42,8 @@ pub(crate) struct Output {
 }
 
 impl Files {
-    /// Fails now, rather than after hours of training, if a file cannot be written.
-    pub(crate) fn check(&self) -> Result<()> {
-        for path in self.json.iter().chain(&self.html) {
-            let existed = path.symlink_metadata().is_ok();
-            if !existed || path.is_file() || path.is_dir() {
-                std::fs::File::options().append(true).create(true).open(path).with_context(|| cannot_write(path))?;
-            }
-            if !existed {
-                // Another node that shares the folder may have been quicker.
-                let _ = std::fs::remove_file(path);
-            }
-        }
-        Ok(())
-    }
-
-    pub(crate) fn write(&self, report: &Report) -> Result<()> {
-        self.json.iter().try_for_each(|path| write_json(path, report))?;
-        self.html.iter().try_for_each(|path| write_page(path, report))
+    pub(crate) fn check(&self, inputs: &[impl AsRef<Path>]) -> Result<Destinations> {
+        Destinations::check(self.json.as_deref(), self.html.as_deref(), inputs)
     }
 }
 
@@ -73,17 +59,17 @@ impl Format {
 
 impl Output {
     /// Prints the report on stdout, writes its files, and returns the exit status.
-    pub(crate) fn present(&self, report: &Report) -> Result<i32> {
-        show(&self.format.render(report, style_for(&std::io::stdout())));
-        self.files.write(report)?;
+    pub(crate) fn present(&self, report: &Report, files: &Destinations) -> Result<i32> {
+        show(self.format.render(report, style_for(&std::io::stdout())));
+        files.write(report, report)?;
         Ok(self.status(report))
     }
 
     /// As `present`, on stderr, since stdout is the program's.
-    pub(crate) fn present_aside(&self, report: &Report) -> Result<i32> {
+    pub(crate) fn present_aside(&self, report: &Report, files: &Destinations) -> Result<i32> {
         let _ =
             write!(std::io::stderr(), "{}{}", fresh_line(), self.format.render(report, style_for(&std::io::stderr())));
-        self.files.write(report)?;
+        files.write(report, report)?;
         Ok(self.status(report))
     }
 
@@ -97,20 +83,8 @@ impl Output {
     }
 }
 
-fn cannot_write(path: &Path) -> String {
-    format!("cannot write {}", path.display())
-}
-
 pub(crate) fn json(value: &impl serde::Serialize) -> String {
     serde_json::to_string_pretty(value).unwrap_or_default() + "\n"
-}
-
-pub(crate) fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
-    std::fs::write(path, json(value)).with_context(|| cannot_write(path))
-}
-
-pub(crate) fn write_page(path: &Path, report: &Report) -> Result<()> {
-    std::fs::write(path, leakline_render::html(report)).with_context(|| cannot_write(path))
 }
 
 pub(crate) fn style_for(stream: &(impl IsTerminal + AsFd)) -> Style {
@@ -125,10 +99,15 @@ pub(crate) fn style_for(stream: &(impl IsTerminal + AsFd)) -> Style {
 }
 
 /// Prints on stdout. A reader that has gone away, as `head` does, is no error.
-pub(crate) fn show(text: &str) -> i32 {
+pub(crate) fn show(text: impl AsRef<[u8]>) -> i32 {
     let mut stdout = std::io::stdout();
-    let _ = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
+    let _ = stdout.write_all(text.as_ref()).and_then(|()| stdout.flush());
     0
+}
+
+/// `text` with its line ends kept, and every other control character spelt out.
+pub(crate) fn visible_lines(text: &str) -> String {
+    text.lines().map(|line| leakline_render::visible(line) + "\n").collect()
 }
 
 /// Prints one of leakline's own lines on stderr.

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use leakline_recording::names;
 use leakline_report::{Finding, Report};
 
 /// Each patch costs a parse of its file, so only the first findings get one.
@@ -24,7 +25,7 @@ pub(crate) fn ensure_unchanged(finding: &Finding, root: &Path) -> Result<()> {
     let Some((location, recorded)) = location.and_then(|it| Some((it, it.source.as_deref()?))) else {
         return Ok(());
     };
-    let path = root.join(&location.file);
+    let path = names::restore(&root.join(&location.file));
     ensure!(path.is_file(), "cannot read {}: there is no such file", location.file);
     let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", location.file))?;
     let text = String::from_utf8_lossy(&bytes);

@@ -7,10 +7,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use leakline_diagnose::Job;
+use leakline_monitor::Role;
 use leakline_recording::folder;
 use leakline_report::{Kind, Note, Report, Verdict};
 
-use crate::launch::Launcher;
+use crate::destination;
+use crate::launch::{self, Launcher};
 use crate::output::{Output, interject, say};
 use crate::{FAILED, Installation};
 
@@ -36,29 +38,32 @@ pub(crate) struct Arguments {
     /// Run a module, as `python -m` does
     #[arg(short = 'm')]
     module: bool,
-    /// The script, module or command, and its arguments
+    /// The script, module or command, and its arguments; `-` reads the script from stdin
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     program: Vec<OsString>,
 }
 
 pub(crate) fn run(arguments: &Arguments, words: &[OsString], installation: &Installation) -> Result<i32> {
     let command = command_line(arguments, words, installation)?;
-    arguments.output.files.check()?;
+    let files = arguments.output.files.check(&destination::named_by(&command, Path::new(".")))?.beside_a_program();
     let mut launcher = launcher(&command, &arguments.folder);
     launcher.settings.stop_after = arguments.steps;
     let recording = launcher.folder();
     let mut warning = EarlyWarning { next: Instant::now() + Duration::from_secs(1), given: false };
-    let status = launcher.run(installation, || recording.iter().for_each(|recording| warning.consider(recording)))?;
+    let role = Role::Main { outputs: &files.paths(), warn: say };
+    let status =
+        launcher.run(installation, role, || recording.iter().for_each(|recording| warning.consider(recording)))?;
     let present = |recording: &PathBuf| {
+        launch::unfollowed(recording).iter().for_each(|line| say(line));
         let mut report = crate::with_patches(&Job::read(recording)?);
         if warning.given && report.verdict != Verdict::Leak {
             report
                 .notes
                 .push(Note::new("The earlier warning is withdrawn: that memory was released, or stopped growing."));
         }
-        arguments.output.present_aside(&report)
+        arguments.output.present_aside(&report, &files)
     };
-    let own_status = recording.as_ref().map_or(Ok(0), present).unwrap_or_else(|error| {
+    let own_status = crate::without_panic(|| recording.as_ref().map_or(Ok(0), present)).unwrap_or_else(|error| {
         say(&format!("error: {error:#}"));
         // The program's status is not leakline's to spoil, unless a verdict was asked for.
         if arguments.output.is_asked_for() { FAILED } else { 0 }
@@ -78,6 +83,9 @@ fn command_line(arguments: &Arguments, words: &[OsString], installation: &Instal
     let python = OsString::from(&installation.python);
     if arguments.module {
         return Ok([&[python, "-m".into()], &program[..]].concat());
+    }
+    if program[0] == "-" {
+        return Ok([&[python], &program[..]].concat());
     }
     let first = Path::new(&program[0]);
     let after_dashes = words[..words.len() - program.len()].last().is_some_and(|word| word == "--");
@@ -103,9 +111,14 @@ fn command_line(arguments: &Arguments, words: &[OsString], installation: &Instal
 /// Having nowhere to record is no reason to keep the program from running.
 fn launcher(command: &[OsString], folder: &Path) -> Launcher {
     Launcher::new(command, folder).unwrap_or_else(|error| {
-        let spare = tempfile::Builder::new().prefix("leakline-").tempdir().map(tempfile::TempDir::keep);
-        let launcher =
-            spare.and_then(|spare| Launcher::new(command, &spare)).unwrap_or_else(|_| Launcher::unrecorded(command));
+        let in_spare = |mut spare: tempfile::TempDir| {
+            Launcher::new(command, spare.path()).inspect(|_| spare.disable_cleanup(true))
+        };
+        let launcher = tempfile::Builder::new()
+            .prefix("leakline-")
+            .tempdir()
+            .and_then(in_spare)
+            .unwrap_or_else(|_| Launcher::unrecorded(command));
         let instead = launcher.folder().map_or_else(
             || "the program runs without leakline".to_owned(),
             |it| format!("recording in {} instead", it.display()),

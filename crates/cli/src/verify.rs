@@ -1,13 +1,14 @@
 //! Tries a patch: reruns the recorded command as it is and as patched, and compares growth and results.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, Result, bail};
 use leakline_diagnose::Job;
+use leakline_monitor::Role;
 use leakline_patch::Plan;
 use leakline_report::{Finding, Report, Verdict, units};
 use rustix::process::{Pid, Signal};
@@ -16,7 +17,8 @@ use crate::Installation;
 use crate::launch::Launcher;
 use crate::output::say;
 
-/// Names the folder of a trial, whose `patches.json` maps each real path to its patched text's.
+/// Names the folder of a trial, whose file `patches` lists real paths, each ended by a NUL. The first one's patched
+/// text is in the file `0`, and so on.
 const TRIAL_VARIABLE: &str = "LEAKLINE_TRIAL";
 /// How many steps of growth a trial covers at first. A leak that comes once an epoch needs more.
 const STEPS: u64 = 40;
@@ -26,7 +28,7 @@ const OUTPUT_TOLERANCE: f64 = 1e-4;
 
 pub(crate) struct Recorded {
     pub(crate) report: Report,
-    pub(crate) command: Vec<String>,
+    pub(crate) command: Vec<OsString>,
     pub(crate) directory: PathBuf,
 }
 
@@ -34,8 +36,8 @@ impl Recorded {
     pub(crate) fn read(recording: &Path) -> Result<Self> {
         let job = crate::read(recording)?;
         let (command, directory) =
-            job.command().filter(|it| !it.0.is_empty()).context("the recording does not say what was run")?;
-        Ok(Self { command: command.to_vec(), directory: directory.into(), report: crate::with_patches(&job) })
+            job.exact_command().filter(|it| !it.0.is_empty()).context("the recording does not say what was run")?;
+        Ok(Self { command, directory, report: crate::with_patches(&job) })
     }
 }
 
@@ -146,16 +148,15 @@ fn difference(one: &Trial, other: &Trial) -> Option<String> {
 fn trial(recorded: &Recorded, plan: Option<&Plan>, steps: u64, installation: &Installation) -> Result<Trial> {
     let scratch = tempfile::Builder::new().prefix("leakline-").tempdir().context("cannot make a temporary folder")?;
     let inside = |name: &str| scratch.path().join(name);
-    let mut patches = BTreeMap::new();
+    let mut patches = Vec::new();
     for (number, file) in plan.iter().flat_map(|plan| &plan.files).enumerate() {
         std::fs::write(inside(&number.to_string()), &file.patched)?;
-        patches.insert(&file.path, inside(&number.to_string()));
+        patches.extend(file.path.as_os_str().as_bytes().iter().chain(b"\0"));
     }
-    std::fs::write(inside("patches.json"), serde_json::to_string(&patches)?)?;
+    std::fs::write(inside("patches"), patches)?;
     // A program that is stopped dead cannot remove its own temporary files.
     std::fs::create_dir(inside("tmp"))?;
-    let words: Vec<OsString> = recorded.command.iter().map(OsString::from).collect();
-    let mut launcher = Launcher::new(&words, &inside("recording"))?;
+    let mut launcher = Launcher::new(&recorded.command, &inside("recording"))?;
     (launcher.settings.stop_after, launcher.settings.stop_dead) = (Some(steps), true);
     let command = launcher
         .command
@@ -163,7 +164,7 @@ fn trial(recorded: &Recorded, plan: Option<&Plan>, steps: u64, installation: &In
         .env(TRIAL_VARIABLE, scratch.path())
         .env("TMPDIR", inside("tmp"));
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(std::fs::File::create(inside("log"))?).process_group(0);
-    let status = launcher.run(installation, || {})?;
+    let status = launcher.run(installation, Role::Rerun, || {})?;
     let job = Job::read(&inside("recording"))?;
     // Its workers would otherwise wait some seconds for it.
     job.first_pid()

@@ -8,6 +8,7 @@ use leakline_monitor::{Interrupt, Surveyor};
 use leakline_recording::{Launch, Stream};
 use leakline_system::process;
 
+use crate::destination;
 use crate::output::{Output, say};
 
 const SURVEYS: u32 = 120;
@@ -27,9 +28,10 @@ pub(crate) struct Arguments {
 pub(crate) fn watch(arguments: &Arguments) -> Result<i32> {
     let (pid, length) = (arguments.pid, Duration::from_secs(arguments.seconds.into()));
     ensure!(process::resident(pid, false).is_some(), "there is no running process {pid}");
-    arguments.output.files.check()?;
     let (interrupt, surveyor, start) = (Interrupt::listen()?, Surveyor::new(pid, true), Instant::now());
     let command = process::command(pid);
+    let inputs = destination::named_by(&command, Path::new(&format!("/proc/{pid}/cwd")));
+    let files = arguments.output.files.check(&inputs)?;
     let rerun = rerun(&command);
     let mut stream = Stream { launch: Some(Launch { command, pid, ..Launch::default() }), ..Stream::default() };
     say(&format!("watching process {pid} for {} s; Ctrl-C reports sooner", arguments.seconds));
@@ -47,7 +49,7 @@ pub(crate) fn watch(arguments: &Arguments) -> Result<i32> {
         }
         std::thread::sleep(SHORTEST_WAIT);
     }
-    arguments.output.present(&leakline_diagnose::diagnose_from_outside(&stream, &rerun))
+    arguments.output.present(&leakline_diagnose::diagnose_from_outside(&stream, &rerun), &files)
 }
 
 fn rerun(command: &[String]) -> String {

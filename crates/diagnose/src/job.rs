@@ -1,7 +1,9 @@
 //! Every stream of a recording, and how their processes are related.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::ffi::OsString;
+use std::num::NonZero;
+use std::path::{Path, PathBuf};
 
 use leakline_recording::{Error, Stream, folder};
 use rayon::prelude::*;
@@ -10,6 +12,8 @@ use crate::process::Probed;
 
 /// The watcher's readings of one launch are thinned to this many.
 const MOST_SURVEYS: usize = 512;
+/// Threads count against the job's limits, so a few streams are read without any.
+const STREAMS_PER_THREAD: usize = 4;
 
 #[derive(Default)]
 pub struct Job {
@@ -43,11 +47,18 @@ impl Job {
     /// Reads the latest job under `path`. A stream that is not leakline's is an error only if no other is.
     pub fn read(path: &Path) -> Result<Self, Error> {
         let (paths, unread) = folder::latest_job(path)?;
-        let read = |path: &std::path::PathBuf| match Stream::read(path) {
+        let read = |path: &PathBuf| match Stream::read(path) {
             Err(Error::Foreign(_)) if paths.len() > 1 => Ok(Stream { unreadable: 1, ..Stream::default() }),
             other => other,
         };
-        let parts: Result<Vec<Part>, Error> = paths.par_iter().map(|path| read(path).map(Part::of)).collect();
+        let part = |path| read(path).map(Part::of);
+        let threads =
+            std::thread::available_parallelism().map_or(1, NonZero::get).min(paths.len() / STREAMS_PER_THREAD);
+        let pool = (threads > 1).then(|| rayon::ThreadPoolBuilder::new().num_threads(threads).build().ok()).flatten();
+        let parts: Result<Vec<Part>, Error> = match pool {
+            Some(pool) => pool.install(|| paths.par_iter().map(part).collect()),
+            None => paths.iter().map(part).collect(),
+        };
         Ok(Self { unread, ..Self::of_parts(parts?) })
     }
 
@@ -80,6 +91,14 @@ impl Job {
     pub fn command(&self) -> Option<(&[String], &str)> {
         let launch = self.launches.first()?.launch.as_ref()?;
         Some((&launch.command, &launch.directory))
+    }
+
+    /// As [`Self::command`], byte for byte.
+    pub fn exact_command(&self) -> Option<(Vec<OsString>, PathBuf)> {
+        let launch = self.launches.first()?.launch.as_ref()?;
+        let from_text = || (launch.command.iter().map(OsString::from).collect(), OsString::from(&launch.directory));
+        let (command, directory) = launch.exact.clone().unwrap_or_else(from_text);
+        Some((command, directory.into()))
     }
 
     /// The pid of the process that was launched.

@@ -181,7 +181,9 @@ pub fn diagnose_from_outside(stream: &Stream, rerun: &str) -> Report {
         .max();
     report.notes.extend(cached.map(|bytes| Note::new(page_cache_note(bytes))));
     report.subject = stream.launch.as_ref().map(|launch| launch.command.join(" ")).unwrap_or_default();
-    report.peak_bytes = last.processes.iter().map(|process| process.resident.peak).max();
+    report.peak_bytes = crate::summary::peak(
+        stream.surveys.iter().flat_map(|survey| &survey.processes).map(|process| &process.resident),
+    );
     report.timelines = histories.values().map(timeline).collect();
     report.timelines.sort_by_key(|it| {
         findings.iter().position(|finding| finding.process.as_ref() == Some(&it.process)).unwrap_or(usize::MAX)

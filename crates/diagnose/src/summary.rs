@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use leakline_recording::DeviceGauge;
+use leakline_recording::Resident;
 use leakline_report::{Cleared, Device, Finding, LibraryGrowth, Note, Report, Verdict, units};
 
 use crate::causes::{self, Cause};
@@ -14,7 +15,7 @@ const NOTABLE_FILE_CACHE: i64 = 32 << 20;
 
 pub(crate) fn report(job: &Job, verdict: Verdict, causes: &[Cause<'_>]) -> Report {
     let (steps, leader) = (job.steps(), job.leader());
-    let peak = job.processes.iter().flat_map(|process| &process.stream.gauges).map(|gauge| gauge.resident.peak).max();
+    let peak = peak(job.processes.iter().flat_map(|process| &process.stream.gauges).map(|gauge| &gauge.resident));
     let with_peak = peak.map(|bytes| format!("; peak {}", units::bytes(bytes))).unwrap_or_default();
     let summary = match verdict {
         // The first finding's title takes its place.
@@ -52,6 +53,11 @@ pub(crate) fn report(job: &Job, verdict: Verdict, causes: &[Cause<'_>]) -> Repor
     report.timelines = timelines::of(job, causes);
     report.notes = notes(job, &report);
     report
+}
+
+/// The most that one process had resident. Where the kernel keeps no peak, it is the highest of the readings.
+pub(crate) fn peak<'a>(readings: impl Iterator<Item = &'a Resident>) -> Option<u64> {
+    readings.map(|it| if it.peak > 0 { it.peak } else { it.anonymous }).max().filter(|&bytes| bytes > 0)
 }
 
 fn notes(job: &Job, report: &Report) -> Vec<Note> {

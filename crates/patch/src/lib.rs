@@ -2,6 +2,7 @@
 //!
 //! Each file in `remedies` recognises one shape of fault at the finding's line. Where none fits, no patch is offered.
 
+mod diff;
 mod edit;
 mod place;
 mod remedies;
@@ -9,11 +10,13 @@ mod uses;
 mod write;
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use leakline_check::source::{self, Source};
 use leakline_check::{Knowledge, encoding};
+use leakline_recording::names;
 use leakline_report::{Finding, Location};
 
 use edit::Edit;
@@ -33,6 +36,8 @@ pub struct FilePatch {
     pub path: PathBuf,
     /// As the finding spells it.
     pub name: String,
+    /// The same, with the bytes that are not UTF-8 put back.
+    pub exact_name: PathBuf,
     pub original: Vec<u8>,
     pub patched: Vec<u8>,
 }
@@ -53,7 +58,12 @@ impl Plan {
         self.files.iter().map(FilePatch::diff).collect()
     }
 
-    /// Replaces each file atomically. Writes nothing if any of them changed since it was read.
+    /// The same diff with each file in its own encoding, as `git apply` needs it.
+    pub fn exact_diff(&self) -> Vec<u8> {
+        self.files.iter().flat_map(|file| diff::unified(&file.exact_name, &file.original, &file.patched)).collect()
+    }
+
+    /// Replaces each file. Writes nothing if any of them changed since it was read.
     pub fn write(&self) -> Result<()> {
         write::all(&self.files)
     }
@@ -62,11 +72,8 @@ impl Plan {
 impl FilePatch {
     pub fn diff(&self) -> String {
         let text = |bytes| encoding::decode(bytes).map(|(text, _)| text).unwrap_or_default();
-        let (old, new, name) = (text(&self.original), text(&self.patched), self.name.trim_start_matches('/'));
-        similar::TextDiff::from_lines(&old, &new)
-            .unified_diff()
-            .header(&format!("a/{name}"), &format!("b/{name}"))
-            .to_string()
+        let diff = diff::unified(&self.exact_name, text(&self.original).as_bytes(), text(&self.patched).as_bytes());
+        String::from_utf8_lossy(&diff).into_owned()
     }
 }
 
@@ -88,10 +95,18 @@ fn plan_files(findings: &[Finding], root: &Path) -> Plan {
     let mut plan =
         Plan { files: Vec::new(), proposals: vec![declined(&anyhow!("no source line is known")); findings.len()] };
     let mut by_file: BTreeMap<PathBuf, Vec<Request>> = BTreeMap::new();
+    let (root, mut by_inode) = (names::restore(root), BTreeMap::new());
     for (index, finding) in findings.iter().enumerate() {
         if let Some(location) = &finding.location {
-            let path = root.join(&location.file);
-            by_file.entry(path.canonicalize().unwrap_or(path)).or_default().push(Request { index, finding, location });
+            let path = names::restore(&root.join(&location.file));
+            let name = Path::new(&location.file);
+            let exact_name =
+                if name.is_absolute() { &path } else { path.strip_prefix(&root).unwrap_or(name) }.to_owned();
+            let path = path.canonicalize().unwrap_or(path);
+            // Two hard links are one file, and get one patch.
+            let inode = path.metadata().ok().map(|file| (file.dev(), file.ino()));
+            let path = inode.map_or(path.clone(), |inode| by_inode.entry(inode).or_insert(path).clone());
+            by_file.entry(path).or_default().push(Request { index, finding, location, exact_name });
         }
     }
     for (path, requests) in by_file {
@@ -107,6 +122,7 @@ struct Request<'a> {
     index: usize,
     finding: &'a Finding,
     location: &'a Location,
+    exact_name: PathBuf,
 }
 
 fn plan_file(path: PathBuf, requests: &[Request], proposals: &mut [Proposal]) -> Result<Option<FilePatch>> {
@@ -140,5 +156,11 @@ fn plan_file(path: PathBuf, requests: &[Request], proposals: &mut [Proposal]) ->
     let patched = storage
         .encode(&edit::apply(&source.text, &edits))
         .context("the edit cannot be written in the file's encoding")?;
-    Ok((patched != original).then_some(FilePatch { path, name, original, patched }))
+    Ok((patched != original).then_some(FilePatch {
+        path,
+        name,
+        exact_name: requests[0].exact_name.clone(),
+        original,
+        patched,
+    }))
 }

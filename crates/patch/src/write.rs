@@ -1,7 +1,8 @@
-//! Atomic replacement of source files.
+//! Replaces source files: atomically, unless that would part a file from its other names.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::Write;
+use std::os::unix::fs::{FileExt, MetadataExt, fchown};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -9,7 +10,7 @@ use tempfile::NamedTempFile;
 
 use crate::FilePatch;
 
-/// Stages every file before it renames any, so that a refusal or a full disk leaves them all as they were.
+/// Stages every file before it changes any, so that a refusal or a full disk leaves them all as they were.
 pub(crate) fn all(files: &[FilePatch]) -> Result<()> {
     let describe = |file: &FilePatch| format!("cannot write {}", file.name);
     let staged = files.iter().map(|file| stage(file).with_context(|| describe(file))).collect::<Result<Vec<_>>>()?;
@@ -17,24 +18,37 @@ pub(crate) fn all(files: &[FilePatch]) -> Result<()> {
         let current = fs::read(&file.path).with_context(|| describe(file))?;
         ensure!(current == file.original, "{} has changed since it was read; nothing was written", file.name);
     }
-    for (file, staged) in files.iter().zip(staged) {
-        staged.persist(&file.path).with_context(|| describe(file))?;
-    }
-    Ok(())
+    files.iter().zip(staged).try_for_each(|(file, staged)| staged.commit(file).with_context(|| describe(file)))
 }
 
-fn stage(file: &FilePatch) -> Result<NamedTempFile> {
+struct Staged {
+    /// The patched text, beside the file.
+    copy: NamedTempFile,
+    /// The file itself, if it has hard links. Renaming the copy over it would leave them with the old text.
+    linked: Option<File>,
+}
+
+fn stage(file: &FilePatch) -> Result<Staged> {
     let metadata = fs::metadata(&file.path)?;
     ensure!(!metadata.permissions().readonly(), "it is read-only");
-    let mut staged = NamedTempFile::new_in(file.path.parent().unwrap_or(Path::new(".")))?;
-    staged.write_all(&file.patched)?;
-    #[cfg(unix)]
-    {
-        use std::os::unix::fs::{MetadataExt, fchown};
-        // Only root may give a file away, and root is who would otherwise take it from its owner.
-        let _ = fchown(staged.as_file(), Some(metadata.uid()), Some(metadata.gid()));
+    let linked = (metadata.nlink() > 1).then(|| File::options().write(true).open(&file.path)).transpose()?;
+    let mut copy = NamedTempFile::new_in(file.path.parent().unwrap_or(Path::new(".")))?;
+    copy.write_all(&file.patched)?;
+    // Only root may give a file away, and root is who would otherwise take it from its owner.
+    let _ = fchown(copy.as_file(), Some(metadata.uid()), Some(metadata.gid()));
+    copy.as_file().set_permissions(metadata.permissions())?;
+    copy.as_file().sync_all()?;
+    Ok(Staged { copy, linked })
+}
+
+impl Staged {
+    fn commit(self, file: &FilePatch) -> Result<()> {
+        let Some(linked) = self.linked else { return Ok(self.copy.persist(&file.path).map(drop)?) };
+        let written = linked.write_all_at(&file.patched, 0).and_then(|()| linked.set_len(file.patched.len() as u64));
+        if let Err(error) = written.and_then(|()| linked.sync_all()) {
+            let (_, kept) = self.copy.keep()?;
+            return Err(error).with_context(|| format!("it may be damaged; its patched text is in {}", kept.display()));
+        }
+        Ok(())
     }
-    staged.as_file().set_permissions(metadata.permissions())?;
-    staged.as_file().sync_all()?;
-    Ok(staged)
 }

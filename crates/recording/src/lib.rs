@@ -2,6 +2,8 @@
 
 mod evidence;
 pub mod folder;
+mod frames;
+pub mod names;
 mod reader;
 mod record;
 mod writer;
@@ -10,7 +12,7 @@ pub use evidence::{
     Bytes, Callback, Caught, Cycle, Frame, Garbage, Holder, HolderKind, Investigation, Link, Memory, Phase, Proof,
     Site, Store, StoreKind,
 };
-pub use reader::{Error, Stream};
+pub use reader::{Error, Stream, is_stream};
 pub use record::{
     Card, DeviceGauge, End, Exit, Gauge, Launch, Limit, LimitKind, Limits, Live, Loop, Observed, OutOfMemory, Process,
     Record, Resident, Survey, Tick,

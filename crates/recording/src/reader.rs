@@ -1,15 +1,17 @@
 //! Reads a stream, as far as it is readable.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use crate::frames::Frames;
 use crate::{
-    Caught, End, Exit, FRAME_HEADER, Gauge, Investigation, JSON_TAG, Launch, Limits, Loop, MAGIC, OutOfMemory, Process,
-    Record, Site, Survey, TICKS_TAG, Tick, VERSION,
+    Caught, End, Exit, Gauge, Investigation, Launch, Limits, Loop, MAGIC, OutOfMemory, Process, Record, Site, Survey,
+    TICKS_TAG, Tick, VERSION,
 };
 
-/// A stream is read whole.
+/// All of a stream's records are held in memory.
 const LARGEST_STREAM: u64 = 4 << 30;
 
 #[derive(Debug, thiserror::Error)]
@@ -51,53 +53,55 @@ pub struct Stream {
     pub unreadable: usize,
 }
 
+/// Whether `head`, the start of a file, is that of a stream.
+pub fn is_stream(head: &[u8]) -> bool {
+    head.starts_with(MAGIC)
+}
+
 impl Stream {
     pub fn read(path: &Path) -> Result<Self, Error> {
         let failed = |error| Error::Io(path.to_owned(), error);
-        if path.metadata().map_err(failed)?.len() > LARGEST_STREAM {
+        let file = File::open(path).map_err(failed)?;
+        let length = file.metadata().map_err(failed)?.len();
+        if length > LARGEST_STREAM {
             return Err(Error::TooLarge(path.to_owned()));
         }
-        Self::parse(&std::fs::read(path).map_err(failed)?, path)
+        Self::decode(file, length as usize, usize::MAX, path)
     }
 
-    /// Reads only as far as the record that says whose stream it is.
+    /// Reads only the first record, which says whose stream it is.
     pub(crate) fn read_head(path: &Path) -> Option<Self> {
-        let mut file = std::fs::File::open(path).ok()?;
-        let mut bytes = vec![0; MAGIC.len() + size_of_val(&VERSION) + FRAME_HEADER];
-        file.read_exact(&mut bytes).ok()?;
-        let length = u32::from_le_bytes(*bytes[bytes.len() - FRAME_HEADER + 1..].first_chunk()?);
-        file.take(length.into()).read_to_end(&mut bytes).ok()?;
-        Self::parse(&bytes, path).ok()
+        Self::decode(File::open(path).ok()?, 0, 1, path).ok()
     }
 
     /// `path` only names the stream in errors.
     pub fn parse(bytes: &[u8], path: &Path) -> Result<Self, Error> {
-        let mut stream = Self::default();
-        if !MAGIC.starts_with(&bytes[..bytes.len().min(MAGIC.len())]) {
+        Self::decode(bytes, bytes.len(), usize::MAX, path)
+    }
+
+    /// Stops after `most_parts` frames and stretches of damage.
+    fn decode(mut source: impl Read, length: usize, most_parts: usize, path: &Path) -> Result<Self, Error> {
+        let failed = |error| Error::Io(path.to_owned(), error);
+        let (mut stream, mut head) = (Self::default(), Vec::new());
+        source.by_ref().take((MAGIC.len() + size_of_val(&VERSION)) as u64).read_to_end(&mut head).map_err(failed)?;
+        if !is_stream(&head) && !MAGIC.starts_with(&head) {
             return Err(Error::Foreign(path.to_owned()));
         }
-        let Some((version, mut rest)) = bytes.get(MAGIC.len()..).and_then(<[u8]>::split_first_chunk) else {
-            stream.unreadable = bytes.len().max(1);
+        let Some(&version) = head.get(MAGIC.len()..).and_then(<[u8]>::first_chunk) else {
+            stream.unreadable = head.len().max(1);
             return Ok(stream);
         };
-        let version = u32::from_le_bytes(*version);
+        let version = u32::from_le_bytes(version);
         if version > VERSION {
             return Err(Error::Newer(path.to_owned(), version));
         }
-        // Damage is skipped byte by byte, and each try may sum a long payload, so the tries are rationed.
-        let mut ration = 4 * bytes.len() + (1 << 20);
-        while !rest.is_empty() {
-            let frame = next_frame(rest);
-            let checked = frame.map_or(0, |(_, _, payload)| payload.len());
-            if frame.is_some_and(|(tag, sum, payload)| crc32fast::hash(payload) == sum && stream.take(tag, payload)) {
-                rest = &rest[FRAME_HEADER + checked..];
-                continue;
+        let mut frames = Frames::new(source, length);
+        for _ in 0..most_parts {
+            if !frames.advance(|tag, payload| stream.take(tag, payload)).map_err(failed)? {
+                break;
             }
-            ration = ration.saturating_sub(checked);
-            let skipped = if ration == 0 { rest.len() } else { 1 };
-            stream.unreadable += skipped;
-            rest = &rest[skipped..];
         }
+        stream.unreadable = frames.skipped;
         Ok(stream)
     }
 
@@ -146,12 +150,4 @@ impl Stream {
             process.micros = process.micros.max(micros);
         }
     }
-}
-
-/// The tag, checksum and payload at the start of `bytes`, if they have the shape of a frame.
-fn next_frame(bytes: &[u8]) -> Option<(u8, u32, &[u8])> {
-    let (&tag, rest) = bytes.split_first().filter(|(tag, _)| [TICKS_TAG, JSON_TAG].contains(tag))?;
-    let (length, rest) = rest.split_first_chunk()?;
-    let (sum, rest) = rest.split_first_chunk()?;
-    Some((tag, u32::from_le_bytes(*sum), rest.get(..u32::from_le_bytes(*length) as usize)?))
 }

@@ -1,5 +1,7 @@
 //! What a stream can say. Times are microseconds on the host's monotonic clock.
 
+use std::ffi::OsString;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Caught, Frame, Investigation, Site};
@@ -205,6 +207,9 @@ pub struct Launch {
     pub host: String,
     pub command: Vec<String>,
     pub directory: String,
+    /// `command` and `directory` byte for byte, if any of them is not UTF-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exact: Option<(Vec<OsString>, OsString)>,
     pub pid: u32,
     pub micros: u64,
 }

@@ -1,6 +1,7 @@
 //! One process, and its descendants, as `/proc` shows them.
 
 use std::fs;
+use std::ops::Range;
 
 use leakline_recording::Resident;
 
@@ -51,11 +52,12 @@ pub fn command(pid: u32) -> Vec<String> {
     line.split_terminator('\0').map(str::to_owned).collect()
 }
 
-/// Whether the process was started with `signal` ignored, as under `nohup`.
-pub fn ignores(pid: u32, signal: i32) -> bool {
-    let status = read(format!("/proc/{pid}/status")).unwrap_or_default();
-    let mask = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+/// The addresses of this process's command line, if the kernel tells them.
+pub fn own_command_addresses() -> Option<Range<usize>> {
+    let stat = read("/proc/self/stat")?;
+    // The second field is a name in brackets, which may hold anything. Fields 48 and 49 are wanted.
+    let mut fields = stat.rsplit_once(')')?.1.split_whitespace().skip(45).map(str::parse);
+    Some(fields.next()?.ok()?..fields.next()?.ok()?).filter(|addresses| addresses.start > 0 && !addresses.is_empty())
 }
 
 /// `root` and everything below it, parents first.

@@ -1,6 +1,6 @@
 """Starts the probe in every Python process under `leakline run`, and then steps aside.
 
-Any Python may import this, so it keeps to syntax that old ones can read.
+Any Python may import this, so it keeps to what Python 2.7 can run, and has its types in comments.
 """
 
 import os
@@ -9,8 +9,8 @@ import sys
 _BOOT = os.path.dirname(os.path.abspath(__file__))
 
 
-def _attach() -> None:
-    if sys.implementation.name != "cpython" or sys.version_info[:2] < (3, 10):
+def _attach():  # type: () -> None
+    if sys.version_info[:2] < (3, 10) or sys.implementation.name != "cpython":
         raise RuntimeError("it needs CPython 3.10 or newer")
     if "t" in sys.abiflags:
         raise RuntimeError("it does not support free-threaded builds of Python")
@@ -32,12 +32,26 @@ def _attach() -> None:
     _probe.start(None)
 
 
-def _run_the_users_own() -> None:
+def _leave_note(line):  # type: (str) -> None
+    """`leakline run` prints it afterwards. This process's stderr may be a pipe that the program reads."""
+    import json
+
+    folder = json.loads(os.environ["LEAKLINE_SETTINGS"])["folder"]
+    folder = bytes(bytearray(folder)) if isinstance(folder, list) else folder.encode("utf-8")
+    notes = os.open(folder + b"/unfollowed.txt", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    try:
+        os.write(notes, line if isinstance(line, bytes) else line.encode("utf-8", "replace"))
+    finally:
+        os.close(notes)
+
+
+def _run_the_users_own():  # type: () -> None
     ours = sys.modules.pop("sitecustomize")
     try:
         __import__("sitecustomize")
     except ImportError as error:
-        if error.name != "sitecustomize":
+        # Python 2 has the name only in the message.
+        if getattr(error, "name", str(error).rpartition(" ")[2]) != "sitecustomize":
             raise
     finally:
         sys.modules.setdefault("sitecustomize", ours)
@@ -48,6 +62,10 @@ if "LEAKLINE_SETTINGS" in os.environ:
     try:
         _attach()
     except Exception as error:
-        if sys.stderr is not None:
-            sys.stderr.write("leakline: cannot follow " + sys.executable + ": " + str(error) + "\n")
+        _line = "cannot follow " + sys.executable + ": " + str(error) + "\n"
+        try:
+            _leave_note(_line)
+        except Exception:
+            if sys.stderr is not None:
+                sys.stderr.write("leakline: " + _line)
 _run_the_users_own()

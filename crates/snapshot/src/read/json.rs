@@ -3,6 +3,7 @@
 use std::fmt;
 use std::io::{BufReader, Read};
 
+use python_json_read_adapter::JsonCompatRead;
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::error::Category;
 
@@ -15,7 +16,8 @@ const FRAME_FIELDS: usize = 3;
 
 pub(super) fn parse(source: impl Read, document: &mut Document) -> Result<Value, Problem> {
     let mut builder = Builder { document, keys: Vec::new(), values: Vec::new(), depth: 0, problem: None };
-    let mut parser = serde_json::Deserializer::from_reader(BufReader::new(source));
+    // Python writes `NaN` and `Infinity`, which are not JSON. They are read as zero.
+    let mut parser = serde_json::Deserializer::from_reader(BufReader::new(JsonCompatRead::wrap(source)));
     let parsed = (&mut builder).deserialize(&mut parser).and_then(|root| parser.end().map(|()| root));
     parsed.map_err(|error| match (builder.problem, error.classify()) {
         (Some(problem), _) => problem,

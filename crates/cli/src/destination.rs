@@ -1,0 +1,136 @@
+//! The files that `--json` and `--html` name. They are checked before any work is done, and only then can be written.
+
+use std::ffi::OsStr;
+use std::fs::{self, File, Metadata};
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use leakline_report::Report;
+
+use crate::{output, precious};
+
+pub(crate) struct Destinations {
+    json: Option<Destination>,
+    html: Option<Destination>,
+}
+
+struct Destination {
+    path: PathBuf,
+    /// Whether it is the file behind stdout or stderr, and holds more than leakline's report.
+    is_shared: bool,
+}
+
+impl Destinations {
+    /// Fails now, rather than after hours of training, if a file cannot be written or must not be replaced. `inputs` are
+    /// what the command may read; any that is no file is passed over.
+    pub(crate) fn check(json: Option<&Path>, html: Option<&Path>, inputs: &[impl AsRef<Path>]) -> Result<Self> {
+        let inputs = inputs.iter().map(AsRef::as_ref).chain([Path::new("/dev/stdin")]);
+        let inputs: Vec<Metadata> = inputs.filter_map(|input| input.metadata().ok()).collect();
+        let check =
+            |option, path: Option<&Path>| path.map(|path| Destination::check(option, path, &inputs)).transpose();
+        let destinations = Self { json: check("--json", json)?, html: check("--html", html)? };
+        let mut trials = Vec::new();
+        for path in destinations.paths() {
+            trials.extend(Trial::open(path).with_context(|| cannot_write(path))?);
+        }
+        if let ([one, other], Some(path)) = (trials.as_slice(), html) {
+            let is_twice = is_same(&one.file, &other.file) && own_stream(&one.file).is_none();
+            ensure!(!is_twice, "--json and --html both name {}: give each a file of its own", path.display());
+        }
+        Ok(destinations)
+    }
+
+    /// Says that a program will write to the same stdout and stderr.
+    pub(crate) fn beside_a_program(mut self) -> Self {
+        self.json.iter_mut().chain(&mut self.html).for_each(|destination| destination.is_shared = true);
+        self
+    }
+
+    pub(crate) fn paths(&self) -> Vec<&Path> {
+        self.json.iter().chain(&self.html).map(|destination| destination.path.as_path()).collect()
+    }
+
+    pub(crate) fn write(&self, json: &impl serde::Serialize, page: &Report) -> Result<()> {
+        self.json.iter().try_for_each(|destination| destination.write(&output::json(json)))?;
+        self.html.iter().try_for_each(|destination| destination.write(&leakline_render::html(page)))
+    }
+}
+
+impl Destination {
+    fn check(option: &str, path: &Path, inputs: &[Metadata]) -> Result<Self> {
+        let existing = path.metadata().ok().filter(Metadata::is_file);
+        let is_shared = existing.as_ref().is_some_and(|file| file.len() > 0 && own_stream(file).is_some());
+        let kind = existing.filter(|_| !is_shared).and_then(|file| {
+            let is_input = inputs.iter().any(|input| is_same(input, &file));
+            precious::kind(path).or(is_input.then_some("one of this command's inputs"))
+        });
+        if let Some(kind) = kind {
+            bail!(
+                "{option} would replace {}, which is {kind}: name a file for the report, as in `{option} report.{}`",
+                path.display(),
+                option.trim_start_matches('-')
+            );
+        }
+        Ok(Self { path: path.to_owned(), is_shared })
+    }
+
+    fn write(&self, text: &str) -> Result<()> {
+        // Opening `/dev/stdout` anew would empty the log that it leads to.
+        let stream =
+            self.path.metadata().ok().filter(|it| self.is_shared || !it.is_file()).and_then(|it| own_stream(&it));
+        stream
+            .map_or_else(|| fs::write(&self.path, text), |mut stream| stream.write_all(text.as_bytes()))
+            .with_context(|| cannot_write(&self.path))
+    }
+}
+
+/// A regular file that proved writable. If it was made for that, it is removed again.
+struct Trial {
+    file: Metadata,
+    made: Option<PathBuf>,
+}
+
+impl Trial {
+    /// None for a device or a FIFO, whose reader would take the closing for the end.
+    fn open(path: &Path) -> io::Result<Option<Self>> {
+        let before = path.metadata().ok();
+        if before.as_ref().is_some_and(|it| !it.is_file() && !it.is_dir()) {
+            return Ok(None);
+        }
+        let file = File::options().append(true).create(true).open(path)?.metadata()?;
+        // Through a dangling link, it is the link's target that was made.
+        Ok(Some(Self { file, made: path.canonicalize().ok().filter(|_| before.is_none()) }))
+    }
+}
+
+impl Drop for Trial {
+    fn drop(&mut self) {
+        // Another node that shares the folder may have been quicker.
+        let _ = self.made.as_ref().map(fs::remove_file);
+    }
+}
+
+/// This process's stdout or stderr, if it leads to `file`.
+fn own_stream(file: &Metadata) -> Option<File> {
+    let streams = [io::stdout().as_fd().try_clone_to_owned(), io::stderr().as_fd().try_clone_to_owned()];
+    streams.into_iter().flatten().map(File::from).find(|stream| stream.metadata().is_ok_and(|it| is_same(&it, file)))
+}
+
+fn is_same(one: &Metadata, other: &Metadata) -> bool {
+    (one.dev(), one.ino()) == (other.dev(), other.ino())
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}
+
+/// The files that a command line may name: each word, and what follows the `=` in `--config=a.json`.
+pub(crate) fn named_by(words: &[impl AsRef<OsStr>], directory: &Path) -> Vec<PathBuf> {
+    let words = words.iter().map(|word| word.as_ref().as_bytes());
+    let names = words.flat_map(|word| word.splitn(2, |&byte| byte == b'=').skip(1).chain([word]));
+    names.map(|name| directory.join(OsStr::from_bytes(name))).collect()
+}
