@@ -22,6 +22,8 @@ struct Destination {
     path: PathBuf,
     /// Whether it is the file behind stdout or stderr, and holds more than leakline's report.
     is_shared: bool,
+    /// The regular file that was there when it was checked.
+    checked: Option<Metadata>,
 }
 
 impl Destinations {
@@ -55,8 +57,9 @@ impl Destinations {
     }
 
     pub(crate) fn write(&self, json: &impl serde::Serialize, page: &Report) -> Result<()> {
-        self.json.iter().try_for_each(|destination| destination.write(&output::json(json)))?;
-        self.html.iter().try_for_each(|destination| destination.write(&leakline_render::html(page)))
+        let json = self.json.iter().try_for_each(|destination| destination.write(&output::json(json)));
+        let html = self.html.iter().try_for_each(|destination| destination.write(&leakline_render::html(page)));
+        json.and(html)
     }
 }
 
@@ -64,8 +67,8 @@ impl Destination {
     fn check(option: &str, path: &Path, inputs: &[Metadata]) -> Result<Self> {
         let existing = path.metadata().ok().filter(Metadata::is_file);
         let is_shared = existing.as_ref().is_some_and(|file| file.len() > 0 && own_stream(file).is_some());
-        let kind = existing.filter(|_| !is_shared).and_then(|file| {
-            let is_input = inputs.iter().any(|input| is_same(input, &file));
+        let kind = existing.as_ref().filter(|_| !is_shared).and_then(|file| {
+            let is_input = inputs.iter().any(|input| is_same(input, file));
             precious::kind(path).or(is_input.then_some("one of this command's inputs"))
         });
         if let Some(kind) = kind {
@@ -75,16 +78,32 @@ impl Destination {
                 option.trim_start_matches('-')
             );
         }
-        Ok(Self { path: path.to_owned(), is_shared })
+        Ok(Self { path: path.to_owned(), is_shared, checked: existing })
     }
 
     fn write(&self, text: &str) -> Result<()> {
         // Opening `/dev/stdout` anew would empty the log that it leads to.
         let stream =
             self.path.metadata().ok().filter(|it| self.is_shared || !it.is_file()).and_then(|it| own_stream(&it));
-        stream
-            .map_or_else(|| fs::write(&self.path, text), |mut stream| stream.write_all(text.as_bytes()))
-            .with_context(|| cannot_write(&self.path))
+        if let Some(mut stream) = stream {
+            return stream.write_all(text.as_bytes()).with_context(|| cannot_write(&self.path));
+        }
+        ensure!(
+            !self.was_taken(),
+            "{} was written to while leakline ran, so it is left as it is: give the report a file of its own",
+            self.path.display()
+        );
+        fs::write(&self.path, text).with_context(|| cannot_write(&self.path))
+    }
+
+    /// With `--json results.json`, the program may have put its own results there by now. Another node's report is
+    /// no loss.
+    fn was_taken(&self) -> bool {
+        let Some(now) = self.path.metadata().ok().filter(|it| it.is_file() && it.len() > 0) else { return false };
+        let is_unchanged = |then: &Metadata| {
+            is_same(then, &now) && then.len() == now.len() && then.modified().ok() == now.modified().ok()
+        };
+        !self.checked.as_ref().is_some_and(is_unchanged) && !precious::is_report(&self.path)
     }
 }
 

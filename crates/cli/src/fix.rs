@@ -57,14 +57,13 @@ pub(crate) fn fix(arguments: &Arguments, installation: &Installation) -> Result<
     let mut inputs = [arguments.paths.as_slice(), std::slice::from_ref(&arguments.recording)].concat();
     inputs.extend(recorded.iter().flat_map(|it| destination::named_by(&it.command, &it.directory)));
     let files = Destinations::check(arguments.json.as_deref(), arguments.html.as_deref(), &inputs)?;
-    let (report, root) = match recorded.as_ref().filter(|_| arguments.paths.is_empty()) {
-        Some(recorded) => (recorded.report.clone(), recorded.directory.clone()),
-        None => {
-            let outcome =
-                check::findings(&leakline_check::Options { paths: arguments.paths.clone(), ..Default::default() })?;
-            ensure!(!outcome.has_failed, check::NOTHING_CHECKED);
-            (outcome.report, PathBuf::from("."))
-        }
+    let (report, root) = if let Some(recorded) = recorded.as_ref().filter(|_| arguments.paths.is_empty()) {
+        (recorded.report.clone(), recorded.directory.clone())
+    } else {
+        let outcome =
+            check::findings(&leakline_check::Options { paths: arguments.paths.clone(), ..Default::default() })?;
+        ensure!(!outcome.has_failed, check::NOTHING_CHECKED);
+        (outcome.report, PathBuf::from("."))
     };
     report.findings.iter().try_for_each(|finding| patches::ensure_unchanged(finding, &root))?;
     let plan = leakline_patch::plan(&report.findings, &root);

@@ -8,7 +8,7 @@ use std::process::{Command, ExitStatus};
 
 use anyhow::{Context, Result};
 use leakline_monitor::Role;
-use leakline_recording::{Launch, Writer, folder};
+use leakline_recording::{Invocation, Launch, Writer, folder};
 
 use crate::Installation;
 use crate::settings::{self, Settings};
@@ -72,7 +72,7 @@ impl Launcher {
             host: leakline_system::host_name(),
             command: words,
             directory: directory.to_string_lossy().into_owned(),
-            exact: (!is_text).then(|| (self.words, directory.into())),
+            exact: (!is_text).then(|| Invocation { command: self.words, directory: directory.into() }),
             ..Launch::default()
         };
         leakline_monitor::supervise(self.command, launch, self.writer, role, meanwhile)

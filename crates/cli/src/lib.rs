@@ -131,8 +131,8 @@ fn read(recording: &Path) -> Result<Job> {
 
 fn with_patches(job: &Job) -> Report {
     let mut report = diagnose(job);
-    if let Some((_, directory)) = job.exact_command() {
-        patches::attach(&mut report, &directory);
+    if let Some(invocation) = job.invocation() {
+        patches::attach(&mut report, Path::new(&invocation.directory));
     }
     report
 }

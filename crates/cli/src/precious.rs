@@ -17,7 +17,17 @@ const HEAD_BYTES: u64 = 4096;
 ///
 /// Scripts reuse one name for their reports, whatever was left there, so text of no known kind may be replaced.
 pub(crate) fn kind(path: &Path) -> Option<&'static str> {
+    if is_report(path) {
+        return None;
+    }
     by_name(path).or_else(|| by_name(&path.canonicalize().ok()?)).or_else(|| by_content(path))
+}
+
+/// Whether the regular file at `path` is what `--json` or `--html` wrote.
+pub(crate) fn is_report(path: &Path) -> bool {
+    let text = without_spaces(&head(path).unwrap_or_default());
+    let is_json = text.starts_with('{') && text.contains("\"format\":") && text.contains("\"verdict\":");
+    is_json || (text.starts_with("<!DOCTYPEhtml>") && text.contains("leakline"))
 }
 
 fn by_name(path: &Path) -> Option<&'static str> {
@@ -31,12 +41,11 @@ fn by_name(path: &Path) -> Option<&'static str> {
 }
 
 fn by_content(path: &Path) -> Option<&'static str> {
-    let (file, mut head) = (File::open(path).ok()?, Vec::new());
-    (&file).take(HEAD_BYTES).read_to_end(&mut head).ok()?;
-    let text: String = String::from_utf8_lossy(&head).split_whitespace().collect();
+    let head = head(path)?;
+    let text = without_spaces(&head);
     let is_json_with = |key| text.starts_with('{') && text.contains(key);
     match () {
-        () if head.is_empty() || is_report(&text) => None,
+        () if head.is_empty() => None,
         () if leakline_recording::is_stream(&head) => Some("a recording"),
         () if head.starts_with(b"#!") => Some("a script"),
         () if is_json_with("\"cells\":[") || is_json_with("\"nbformat\":") => Some("a notebook"),
@@ -46,13 +55,17 @@ fn by_content(path: &Path) -> Option<&'static str> {
             Some("a binary file")
         }
         // Its other name may be a source file's, and there is no way to find it.
-        () if file.metadata().is_ok_and(|it| it.nlink() > 1) => Some("a hard link to a file that is not a report"),
+        () if path.metadata().is_ok_and(|it| it.nlink() > 1) => Some("a hard link to a file that is not a report"),
         () => None,
     }
 }
 
-/// `text` is the start of a file, without white space.
-fn is_report(text: &str) -> bool {
-    let is_json = text.starts_with('{') && text.contains("\"format\":") && text.contains("\"verdict\":");
-    is_json || (text.starts_with("<!DOCTYPEhtml>") && text.contains("leakline"))
+fn head(path: &Path) -> Option<Vec<u8>> {
+    let mut head = Vec::new();
+    File::open(path).ok()?.take(HEAD_BYTES).read_to_end(&mut head).ok()?;
+    Some(head)
+}
+
+fn without_spaces(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).split_whitespace().collect()
 }

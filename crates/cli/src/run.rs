@@ -54,7 +54,9 @@ pub(crate) fn run(arguments: &Arguments, words: &[OsString], installation: &Inst
     let status =
         launcher.run(installation, role, || recording.iter().for_each(|recording| warning.consider(recording)))?;
     let present = |recording: &PathBuf| {
-        launch::unfollowed(recording).iter().for_each(|line| say(line));
+        for line in launch::unfollowed(recording) {
+            say(&line);
+        }
         let mut report = crate::with_patches(&Job::read(recording)?);
         if warning.given && report.verdict != Verdict::Leak {
             report

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail};
 use leakline_diagnose::Job;
 use leakline_monitor::Role;
 use leakline_patch::Plan;
+use leakline_recording::Invocation;
 use leakline_report::{Finding, Report, Verdict, units};
 use rustix::process::{Pid, Signal};
 
@@ -35,9 +36,9 @@ pub(crate) struct Recorded {
 impl Recorded {
     pub(crate) fn read(recording: &Path) -> Result<Self> {
         let job = crate::read(recording)?;
-        let (command, directory) =
-            job.exact_command().filter(|it| !it.0.is_empty()).context("the recording does not say what was run")?;
-        Ok(Self { command, directory, report: crate::with_patches(&job) })
+        let Invocation { command, directory } =
+            job.invocation().filter(|it| !it.command.is_empty()).context("the recording does not say what was run")?;
+        Ok(Self { command, directory: directory.into(), report: crate::with_patches(&job) })
     }
 }
 

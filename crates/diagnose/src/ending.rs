@@ -12,19 +12,16 @@ const LEAST_SILENCE_MICROS: u64 = 1_000_000;
 /// What the CUDA context and its libraries commonly take. Only more than this is held against other users of a GPU.
 const USUAL_OUTSIDE: u64 = 1536 << 20;
 
+/// Linux's signals from 1 on. The real-time ones that follow have only numbers.
+const SIGNALS: [&str; 31] = [
+    "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2", "PIPE", "ALRM", "TERM",
+    "STKFLT", "CHLD", "CONT", "STOP", "TSTP", "TTIN", "TTOU", "URG", "XCPU", "XFSZ", "VTALRM", "PROF", "WINCH", "IO",
+    "PWR", "SYS",
+];
+
 fn signal_name(signal: i32) -> String {
-    let names = [
-        (1, "SIGHUP"),
-        (2, "SIGINT"),
-        (3, "SIGQUIT"),
-        (4, "SIGILL"),
-        (6, "SIGABRT"),
-        (7, "SIGBUS"),
-        (9, "SIGKILL"),
-        (11, "SIGSEGV"),
-        (15, "SIGTERM"),
-    ];
-    names.iter().find(|it| it.0 == signal).map_or_else(|| format!("signal {signal}"), |it| it.1.to_owned())
+    let named = (1..).zip(SIGNALS).find_map(|(number, name)| (number == signal).then_some(name));
+    named.map_or_else(|| format!("signal {signal}"), |name| format!("SIG{name}"))
 }
 
 pub(crate) fn was_oom_kill(job: &Job) -> bool {

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
-use leakline_recording::{Error, Stream, folder};
+use leakline_recording::{Error, Invocation, Stream, folder};
 use rayon::prelude::*;
 
 use crate::process::Probed;
@@ -94,11 +94,12 @@ impl Job {
     }
 
     /// As [`Self::command`], byte for byte.
-    pub fn exact_command(&self) -> Option<(Vec<OsString>, PathBuf)> {
+    pub fn invocation(&self) -> Option<Invocation> {
         let launch = self.launches.first()?.launch.as_ref()?;
-        let from_text = || (launch.command.iter().map(OsString::from).collect(), OsString::from(&launch.directory));
-        let (command, directory) = launch.exact.clone().unwrap_or_else(from_text);
-        Some((command, directory.into()))
+        Some(launch.exact.clone().unwrap_or_else(|| Invocation {
+            command: launch.command.iter().map(OsString::from).collect(),
+            directory: OsString::from(&launch.directory),
+        }))
     }
 
     /// The pid of the process that was launched.

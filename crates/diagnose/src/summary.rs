@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use leakline_recording::DeviceGauge;
-use leakline_recording::Resident;
+use leakline_recording::{DeviceGauge, Resident};
 use leakline_report::{Cleared, Device, Finding, LibraryGrowth, Note, Report, Verdict, units};
 
 use crate::causes::{self, Cause};

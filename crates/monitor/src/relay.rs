@@ -28,13 +28,23 @@ pub(crate) struct Relay {
     program: Pid,
     witness: Option<Witness>,
     /// What leakline got and the witness has not, oldest first.
-    held: VecDeque<(Arrival, Instant)>,
+    held: VecDeque<Held>,
     /// What the witness got and leakline has not, oldest first.
-    witnessed: VecDeque<(i32, Instant)>,
+    witnessed: VecDeque<Witnessed>,
     /// Whether Ctrl-Z or the like has come, and no SIGCONT since.
     asked_to_stop: bool,
     /// The signal that the program is stopped by.
     stopped_by: Option<i32>,
+}
+
+struct Held {
+    arrival: Arrival,
+    since: Instant,
+}
+
+struct Witnessed {
+    signal: i32,
+    since: Instant,
 }
 
 impl Relay {
@@ -48,7 +58,7 @@ impl Relay {
     pub(crate) fn until_exit(mut self, idle: &dyn Fn()) -> io::Result<ExitStatus> {
         let status = loop {
             let oldest =
-                self.held.front().map(|it| it.1).into_iter().chain(self.witnessed.front().map(|it| it.1)).min();
+                self.held.front().map(|it| it.since).into_iter().chain(self.witnessed.front().map(|it| it.since)).min();
             self.receive(oldest.map_or(CALM, |oldest| PATIENCE.saturating_sub(oldest.elapsed())));
             self.settle();
             if let Some(status) = self.exit_status()? {
@@ -76,12 +86,12 @@ impl Relay {
             // would be passed on late, and a Ctrl-Z would stop the program after `fg`.
             if arrival.signal == SIGCONT {
                 self.asked_to_stop = false;
-                self.held.retain(|(held, _)| !STOPS.contains(&held.signal));
+                self.held.retain(|held| !STOPS.contains(&held.arrival.signal));
             } else if STOPS.contains(&arrival.signal) {
                 self.asked_to_stop = true;
-                self.held.retain(|(held, _)| held.signal != SIGCONT);
+                self.held.retain(|held| held.arrival.signal != SIGCONT);
             }
-            self.held.push_back((arrival, Instant::now()));
+            self.held.push_back(Held { arrival, since: Instant::now() });
         }
     }
 
@@ -90,7 +100,9 @@ impl Relay {
         // Taken before asking: a signal is passed on only if the witness lacked it at the end of its time.
         let asked_at = Instant::now();
         match self.witness.as_mut().map(Witness::signals) {
-            Some(Ok(signals)) => self.witnessed.extend(signals.into_iter().map(|signal| (signal, Instant::now()))),
+            Some(Ok(signals)) => {
+                self.witnessed.extend(signals.into_iter().map(|signal| Witnessed { signal, since: Instant::now() }))
+            }
             _ => self.witness = None,
         }
         // The witness may have merged two signals of which leakline has so far taken only the first.
@@ -99,13 +111,13 @@ impl Relay {
         if !in_our_group {
             self.witnessed.clear();
         } else if self.witness.is_none() {
-            self.held.retain(|(arrival, _)| !is_likely_for_the_group(arrival, self.program));
+            self.held.retain(|held| !is_likely_for_the_group(&held.arrival, self.program));
         }
         let held = &mut self.held;
-        self.witnessed.retain(|&(signal, at)| !cancel(held, signal) && asked_at.duration_since(at) < PATIENCE);
+        self.witnessed.retain(|it| !cancel(held, it.signal) && asked_at.duration_since(it.since) < PATIENCE);
         let must_wait = in_our_group && self.witness.is_some();
-        while let Some((arrival, _)) =
-            self.held.pop_front_if(|(_, at)| !must_wait || asked_at.duration_since(*at) >= PATIENCE)
+        while let Some(Held { arrival, .. }) =
+            self.held.pop_front_if(|it| !must_wait || asked_at.duration_since(it.since) >= PATIENCE)
         {
             arrival.pass_to(self.program);
         }
@@ -133,11 +145,11 @@ impl Relay {
 }
 
 /// Removes what one signal to the witness accounts for. Only real-time signals are counted; the others merge.
-fn cancel(held: &mut VecDeque<(Arrival, Instant)>, signal: i32) -> bool {
-    let Some(first) = held.iter().position(|(arrival, _)| arrival.signal == signal) else { return false };
+fn cancel(held: &mut VecDeque<Held>, signal: i32) -> bool {
+    let Some(first) = held.iter().position(|it| it.arrival.signal == signal) else { return false };
     held.remove(first);
     if signal < libc::SIGRTMIN() {
-        held.retain(|(arrival, _)| arrival.signal != signal);
+        held.retain(|it| it.arrival.signal != signal);
     }
     true
 }

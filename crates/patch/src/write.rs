@@ -1,4 +1,4 @@
-//! Replaces source files: atomically, unless that would part a file from its other names.
+//! Replaces source files: atomically, unless that would part a file from its other names or its owner.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -24,28 +24,29 @@ pub(crate) fn all(files: &[FilePatch]) -> Result<()> {
 struct Staged {
     /// The patched text, beside the file.
     copy: NamedTempFile,
-    /// The file itself, if it has hard links. Renaming the copy over it would leave them with the old text.
-    linked: Option<File>,
+    /// The file itself, if the copy cannot take its place: hard links would keep the old text, or it would change hands.
+    in_place: Option<File>,
 }
 
 fn stage(file: &FilePatch) -> Result<Staged> {
     let metadata = fs::metadata(&file.path)?;
     ensure!(!metadata.permissions().readonly(), "it is read-only");
-    let linked = (metadata.nlink() > 1).then(|| File::options().write(true).open(&file.path)).transpose()?;
     let mut copy = NamedTempFile::new_in(file.path.parent().unwrap_or(Path::new(".")))?;
     copy.write_all(&file.patched)?;
     // Only root may give a file away, and root is who would otherwise take it from its owner.
-    let _ = fchown(copy.as_file(), Some(metadata.uid()), Some(metadata.gid()));
+    let has_its_owner = fchown(copy.as_file(), Some(metadata.uid()), Some(metadata.gid())).is_ok();
+    let in_place =
+        (metadata.nlink() > 1 || !has_its_owner).then(|| File::options().write(true).open(&file.path)).transpose()?;
     copy.as_file().set_permissions(metadata.permissions())?;
     copy.as_file().sync_all()?;
-    Ok(Staged { copy, linked })
+    Ok(Staged { copy, in_place })
 }
 
 impl Staged {
     fn commit(self, file: &FilePatch) -> Result<()> {
-        let Some(linked) = self.linked else { return Ok(self.copy.persist(&file.path).map(drop)?) };
-        let written = linked.write_all_at(&file.patched, 0).and_then(|()| linked.set_len(file.patched.len() as u64));
-        if let Err(error) = written.and_then(|()| linked.sync_all()) {
+        let Some(target) = self.in_place else { return Ok(self.copy.persist(&file.path).map(drop)?) };
+        let written = target.write_all_at(&file.patched, 0).and_then(|()| target.set_len(file.patched.len() as u64));
+        if let Err(error) = written.and_then(|()| target.sync_all()) {
             let (_, kept) = self.copy.keep()?;
             return Err(error).with_context(|| format!("it may be damaged; its patched text is in {}", kept.display()));
         }

@@ -40,7 +40,7 @@ impl<R: Read> Frames<R> {
         if self.ahead(FRAME_HEADER)?.is_empty() {
             return Ok(false);
         }
-        if let Some((tag, length, sum)) = header(&self.buffer[self.position..]).filter(|_| self.ration > 0)
+        if let Some(Header { tag, length, sum }) = header(&self.buffer[self.position..]).filter(|_| self.ration > 0)
             && let Some(payload) = self.ahead(FRAME_HEADER + length)?.get(FRAME_HEADER..FRAME_HEADER + length)
         {
             if crc32fast::hash(payload) == sum && take(tag, payload) {
@@ -70,12 +70,19 @@ impl<R: Read> Frames<R> {
     }
 }
 
-/// The tag, payload length and checksum at the start of `bytes`, if they have the shape of a header.
-fn header(bytes: &[u8]) -> Option<(u8, usize, u32)> {
+struct Header {
+    tag: u8,
+    /// Of the payload, as is the checksum.
+    length: usize,
+    sum: u32,
+}
+
+/// The start of `bytes`, if it has the shape of a header.
+fn header(bytes: &[u8]) -> Option<Header> {
     let (&tag, rest) = bytes.split_first().filter(|(tag, _)| [TICKS_TAG, JSON_TAG].contains(tag))?;
     let (length, rest) = rest.split_first_chunk()?;
     let length = u32::from_le_bytes(*length) as usize;
-    (length <= LARGEST_PAYLOAD).then_some((tag, length, u32::from_le_bytes(*rest.first_chunk()?)))
+    (length <= LARGEST_PAYLOAD).then_some(Header { tag, length, sum: u32::from_le_bytes(*rest.first_chunk()?) })
 }
 
 fn until_tag(bytes: &[u8]) -> usize {

@@ -14,8 +14,8 @@ pub use evidence::{
 };
 pub use reader::{Error, Stream, is_stream};
 pub use record::{
-    Card, DeviceGauge, End, Exit, Gauge, Launch, Limit, LimitKind, Limits, Live, Loop, Observed, OutOfMemory, Process,
-    Record, Resident, Survey, Tick,
+    Card, DeviceGauge, End, Exit, Gauge, Invocation, Launch, Limit, LimitKind, Limits, Live, Loop, Observed,
+    OutOfMemory, Process, Record, Resident, Survey, Tick,
 };
 pub use writer::Writer;
 

@@ -209,9 +209,17 @@ pub struct Launch {
     pub directory: String,
     /// `command` and `directory` byte for byte, if any of them is not UTF-8.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub exact: Option<(Vec<OsString>, OsString)>,
+    pub exact: Option<Invocation>,
     pub pid: u32,
     pub micros: u64,
+}
+
+/// What it takes to run a command again.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Invocation {
+    pub command: Vec<OsString>,
+    pub directory: OsString,
 }
 
 /// Every process of a job at one moment, from outside.

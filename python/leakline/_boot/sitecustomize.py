@@ -14,8 +14,9 @@ def _attach():  # type: () -> None
         raise RuntimeError("it needs CPython 3.10 or newer")
     if "t" in sys.abiflags:
         raise RuntimeError("it does not support free-threaded builds of Python")
-    from importlib.machinery import PathFinder
-    from importlib.util import module_from_spec
+    # These are always loaded. Their public home, `importlib`, would bring a dozen modules into every process.
+    from _frozen_importlib import module_from_spec
+    from _frozen_importlib_external import PathFinder
 
     # By its path, since this may be another environment than the one that leakline is installed in.
     spec = PathFinder.find_spec("leakline", [os.path.dirname(os.path.dirname(_BOOT))])
@@ -57,7 +58,8 @@ def _run_the_users_own():  # type: () -> None
         sys.modules.setdefault("sitecustomize", ours)
 
 
-sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _BOOT]
+# Not `abspath`, which fails on a relative entry if the working folder has been deleted.
+sys.path[:] = [entry for entry in sys.path if os.path.normpath(entry) != _BOOT]
 if "LEAKLINE_SETTINGS" in os.environ:
     try:
         _attach()

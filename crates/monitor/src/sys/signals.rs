@@ -67,7 +67,13 @@ pub(crate) fn shares_our_group(process: Pid) -> bool {
 #[derive(Clone)]
 pub(crate) struct Takeover {
     mask: sigset_t,
-    actions: Vec<(c_int, libc::sigaction)>,
+    actions: Vec<Handling>,
+}
+
+#[derive(Clone, Copy)]
+struct Handling {
+    signal: c_int,
+    before: libc::sigaction,
 }
 
 impl Takeover {
@@ -78,7 +84,9 @@ impl Takeover {
     pub(crate) fn begin() -> Self {
         let mask = change_mask(libc::SIG_BLOCK, &everything());
         let handler = action(hand_to_main_thread as extern "C" fn(c_int) as usize);
-        let replace = |signal| Some((signal, exchange(signal, (!FAULTS.contains(&signal)).then_some(&handler))?));
+        let replace = |signal| {
+            Some(Handling { signal, before: exchange(signal, (!FAULTS.contains(&signal)).then_some(&handler))? })
+        };
         Self { mask, actions: (1..=libc::SIGRTMAX()).filter_map(replace).collect() }
     }
 
@@ -88,7 +96,7 @@ impl Takeover {
     pub(crate) fn undo_in(&self, command: &mut Command) {
         let Self { mask, actions } = self.clone();
         let restore = move || {
-            for (signal, before) in &actions {
+            for Handling { signal, before } in &actions {
                 let ignored = before.sa_sigaction == libc::SIG_IGN && !IGNORED_BY_PYTHON.contains(signal);
                 exchange(*signal, Some(&action(if ignored { libc::SIG_IGN } else { libc::SIG_DFL })));
             }
@@ -100,12 +108,12 @@ impl Takeover {
     }
 
     pub(crate) fn undo(&self) {
-        self.undo_for(&self.actions.iter().map(|(signal, _)| *signal).collect::<Vec<_>>());
+        self.undo_for(&self.actions.iter().map(|it| it.signal).collect::<Vec<_>>());
     }
 
     /// The other signals stay blocked.
     pub(crate) fn undo_for(&self, signals: &[c_int]) {
-        for (signal, before) in self.actions.iter().filter(|(signal, _)| signals.contains(signal)) {
+        for Handling { signal, before } in self.actions.iter().filter(|it| signals.contains(&it.signal)) {
             exchange(*signal, Some(before));
             if !contains(&self.mask, *signal) {
                 change_mask(libc::SIG_UNBLOCK, &only(*signal));
