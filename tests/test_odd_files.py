@@ -51,6 +51,15 @@ def test_write_keeps_a_hard_link(project):
     assert sorted(os.listdir(project.folder)) == ["other.py", "train.py"]
 
 
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can make a file of another user's")
+def test_write_does_not_take_a_file_from_its_owner(project):
+    path = project.write(KEPT_LOSSES)
+    os.chown(path, 12345, 12345)
+    unable_to_give_files_away = ["setpriv", "--bounding-set=-chown", "--inh-caps=-chown"]
+    assert project.finish(project.start([*unable_to_give_files_away, *LEAKLINE, "fix", "--write", "."])).status == 0
+    assert (path.stat().st_uid, "losses.append(loss." in path.read_text()) == (12345, True)
+
+
 def test_a_run_under_odd_names_is_verified_and_patched(project):
     project.folder /= ODD
     program = """

@@ -140,3 +140,15 @@ def test_a_report_goes_to_a_fifo_or_an_inherited_pipe(project):
     pipe = reader.stdin.fileno()
     assert command(project, "run", "--json", f"/dev/fd/{pipe}", "train.py", pass_fds=[pipe]).status == 0
     assert json.loads(project.finish(reader).stdout)["verdict"] == "leak"
+
+
+def test_a_full_disk_behind_stdout_is_an_error_and_a_reader_that_left_is_not(project):
+    project.write("pass")
+    with open("/dev/full", "w") as full:
+        result = project.leakline("check", "--format", "sarif", stdout=full)
+    assert (result.status, result.report["verdict"]) == (2, "healthy")
+    assert "cannot write to stdout" in result.stderr
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "w") as pipe:
+        assert project.leakline("check", stdout=pipe).status == 0

@@ -9,8 +9,13 @@ const PYTHON_CELL_MAGICS: &[&str] = &["time", "timeit", "capture", "prun", "debu
 #[derive(Deserialize)]
 struct Notebook {
     cells: Vec<RawCell>,
-    #[serde(default)]
-    metadata: serde_json::Value,
+    metadata: Option<Metadata>,
+}
+
+/// The rest is skipped unread: a widget's state may hold text that is not Unicode.
+#[derive(Deserialize)]
+struct Metadata {
+    kernelspec: Option<serde_json::Value>,
 }
 
 #[derive(Deserialize)]
@@ -40,7 +45,8 @@ pub(crate) fn code_cells(json: String) -> Result<Vec<(u32, String)>> {
     let mut json = json.into_bytes();
     python_json_read_adapter::translate_slice(&mut json);
     let notebook: Notebook = serde_json::from_slice(&json).context("it is not a Jupyter notebook of format 4")?;
-    let language = notebook.metadata.pointer("/kernelspec/language").and_then(|language| language.as_str());
+    let kernel = notebook.metadata.and_then(|metadata| metadata.kernelspec).unwrap_or_default();
+    let language = kernel["language"].as_str();
     if language.is_some_and(|language| !language.to_lowercase().contains("python")) {
         return Ok(Vec::new());
     }

@@ -33,14 +33,14 @@ pub(crate) fn check(arguments: &Arguments) -> Result<i32> {
     let files = arguments.files.check(&arguments.options.paths)?;
     let Outcome { report, has_failed, .. } = findings(&arguments.options)?;
     let render = |format: output::Format| format.render(&report, output::style_for(&std::io::stdout()));
-    show(match arguments.format {
+    let shown = show(match arguments.format {
         Format::Text => render(output::Format::Text),
         Format::Markdown => render(output::Format::Markdown),
         Format::Json => render(output::Format::Json),
         Format::Sarif => leakline_check::sarif(&report),
         Format::Github => output::visible_lines(&leakline_check::github(&report)),
     });
-    files.write(&report, &report)?;
+    files.write(&report, &report).and(shown)?;
     ensure!(!has_failed, NOTHING_CHECKED);
     Ok(i32::from(!report.findings.is_empty()))
 }

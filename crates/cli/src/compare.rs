@@ -27,7 +27,8 @@ pub(crate) fn compare(arguments: &Arguments) -> Result<i32> {
     let (before, after) = (report(&arguments.before)?, report(&arguments.after)?);
     let comparison = leakline_render::compare(&before, &after);
     files.write(&comparison, &comparison.as_report(&before, &after))?;
-    Ok(show(leakline_render::comparison_text(&comparison, output::style_for(&std::io::stdout()))))
+    show(leakline_render::comparison_text(&comparison, output::style_for(&std::io::stdout())))?;
+    Ok(0)
 }
 
 fn report(path: &Path) -> Result<Report> {

@@ -70,7 +70,7 @@ pub(crate) fn fix(arguments: &Arguments, installation: &Installation) -> Result<
     describe(&report.findings, &plan);
     let diff = plan.diff();
     // A patch that is piped must keep every byte; on a terminal, control characters must not act.
-    show(if std::io::stdout().is_terminal() { output::visible_lines(&diff).into_bytes() } else { plan.exact_diff() });
+    show(if std::io::stdout().is_terminal() { output::visible_lines(&diff).into_bytes() } else { plan.exact_diff() })?;
     let verification = match recorded.filter(|_| arguments.verify) {
         None => None,
         Some(_) if plan.is_empty() => Some(Verification::failed("there is no patch to try")),

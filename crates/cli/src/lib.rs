@@ -111,13 +111,13 @@ fn dispatch(command: Command, words: &[OsString], installation: &Installation) -
             output.present(&leakline_snapshot::diagnose(&snapshots, diff)?, &files)
         }
         Command::Check(arguments) => check::check(&arguments),
-        Command::Explain { rule } => Ok(show(leakline_check::explain(rule.as_deref())?)),
+        Command::Explain { rule } => show(leakline_check::explain(rule.as_deref())?).map(|()| 0),
         Command::Fix(arguments) => fix::fix(&arguments, installation),
         Command::Compare(arguments) => compare::compare(&arguments),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "leakline", &mut script);
-            Ok(show(script))
+            show(script).map(|()| 0)
         }
     }
 }

@@ -1,10 +1,10 @@
 //! Where a report goes, and in what form.
 
-use std::io::{IsTerminal, Write};
+use std::io::{ErrorKind, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use leakline_render::Style;
 use leakline_report::{Report, Verdict};
 
@@ -60,8 +60,8 @@ impl Format {
 impl Output {
     /// Prints the report on stdout, writes its files, and returns the exit status.
     pub(crate) fn present(&self, report: &Report, files: &Destinations) -> Result<i32> {
-        show(self.format.render(report, style_for(&std::io::stdout())));
-        files.write(report, report)?;
+        let shown = show(self.format.render(report, style_for(&std::io::stdout())));
+        files.write(report, report).and(shown)?;
         Ok(self.status(report))
     }
 
@@ -98,11 +98,13 @@ pub(crate) fn style_for(stream: &(impl IsTerminal + AsFd)) -> Style {
     Style { colour, width: columns.unwrap_or(usize::MAX).min(Style::default().width) }
 }
 
-/// Prints on stdout. A reader that has gone away, as `head` does, is no error.
-pub(crate) fn show(text: impl AsRef<[u8]>) -> i32 {
+/// Prints on stdout. A reader that has gone away, as `head` does, is no error. A full disk is one.
+pub(crate) fn show(text: impl AsRef<[u8]>) -> Result<()> {
     let mut stdout = std::io::stdout();
-    let _ = stdout.write_all(text.as_ref()).and_then(|()| stdout.flush());
-    0
+    match stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to stdout"),
+    }
 }
 
 /// `text` with its line ends kept, and every other control character spelt out.

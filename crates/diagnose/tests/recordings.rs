@@ -69,6 +69,28 @@ fn a_recording_cut_at_every_length_gives_the_records_before_the_cut() {
 }
 
 #[test]
+fn records_after_a_stretch_of_zeros_are_read() {
+    let whole = bytes("process.lkl");
+    let (head, rest) = whole.split_at(frames::HEADER);
+    for length in [1, 32 << 10, (64 << 10) - 1, 1 << 20] {
+        let stream = parse(&[head, &vec![0; length], rest].concat());
+        assert_eq!(stream, Stream { unreadable: length, ..parse(&whole) });
+    }
+}
+
+/// gVisor's `/proc/PID/status` has `VmRSS`, and no `VmHWM`.
+#[test]
+fn where_the_kernel_keeps_no_peak_the_highest_reading_is_given() {
+    let mut stream = parse(&bytes("process.lkl"));
+    stream.gauges.iter_mut().for_each(|gauge| gauge.resident.peak = 0);
+    let highest = stream.gauges.iter().map(|gauge| gauge.resident.anonymous).max();
+    assert!(highest > Some(0));
+    assert_eq!(report(&Job::of([stream.clone()])).peak_bytes, highest);
+    stream.gauges.iter_mut().for_each(|gauge| gauge.resident.anonymous = 0);
+    assert_eq!(report(&Job::of([stream])).peak_bytes, None);
+}
+
+#[test]
 fn of_thousands_of_short_processes_only_some_are_read() {
     let folder = tempfile::tempdir().unwrap();
     let main = parse(&bytes("process.lkl")).process.unwrap();

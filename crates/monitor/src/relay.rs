@@ -101,7 +101,7 @@ impl Relay {
         let asked_at = Instant::now();
         match self.witness.as_mut().map(Witness::signals) {
             Some(Ok(signals)) => {
-                self.witnessed.extend(signals.into_iter().map(|signal| Witnessed { signal, since: Instant::now() }))
+                self.witnessed.extend(signals.into_iter().map(|signal| Witnessed { signal, since: Instant::now() }));
             }
             _ => self.witness = None,
         }

@@ -45,6 +45,12 @@ fn archives_are_unpacked_and_a_cut_one_says_so() {
 }
 
 #[test]
+fn json_may_hold_the_numbers_that_only_python_writes() {
+    let text = leaky().to_string().replacen('{', r#"{"settings": [NaN, Infinity, -Infinity, "NaN"],"#, 1);
+    assert_eq!(leaks(&diagnose_bytes(text.as_bytes()).unwrap()), [(22, MIB)]);
+}
+
+#[test]
 fn a_wrong_checksum_is_noticed() {
     let mut packed = gzip(&pickle(&leaky(), 0));
     let checksum = packed.len() - 8;
