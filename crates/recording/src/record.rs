@@ -1,5 +1,7 @@
 //! What a stream can say. Times are microseconds on the host's monotonic clock.
 
+use std::ffi::OsString;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Caught, Frame, Investigation, Site};
@@ -205,8 +207,19 @@ pub struct Launch {
     pub host: String,
     pub command: Vec<String>,
     pub directory: String,
+    /// `command` and `directory` byte for byte, if any of them is not UTF-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exact: Option<Invocation>,
     pub pid: u32,
     pub micros: u64,
+}
+
+/// What it takes to run a command again.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Invocation {
+    pub command: Vec<OsString>,
+    pub directory: OsString,
 }
 
 /// Every process of a job at one moment, from outside.
