@@ -115,7 +115,6 @@ def test_checkpointing_recomputes_no_more_often(project, reentrant):
     same_and_found(project, TRAINING, LEAK, checkpointed)
 
 
-@pytest.mark.slow
 def test_fully_sharded_ranks_train_to_the_same_loss(project):
     project.write(
         TRAINING,

@@ -13,13 +13,6 @@ tomllib = pytest.importorskip("tomllib")
 
 CASES = {path.parent.name: tomllib.loads(path.read_text()) for path in sorted(ROOT.glob("tests/field/*/case.toml"))}
 LEAKING = [name for name, case in CASES.items() if case["verdict"] == "leak"]
-# Of the programs that wait long for a library, these two have loops that no other test has.
-LIBRARY_LOOPS = ("sound-lightning-with-validation", "sound-trainer-with-evaluation")
-
-
-def case_of(name, twin=False):
-    slow = twin or (CASES[name]["needs"] and name not in LIBRARY_LOOPS)
-    return pytest.param(name, marks=pytest.mark.slow if slow else ())
 
 
 def run(project, name, variant):
@@ -30,7 +23,7 @@ def run(project, name, variant):
     return project.leakline("run", f"{variant}.py")
 
 
-@pytest.mark.parametrize("name", [case_of(name) for name in LEAKING])
+@pytest.mark.parametrize("name", LEAKING)
 def test_the_leak_is_named(project, name):
     case, result = CASES[name], run(project, name, "leaky")
     location = result.top["location"]
@@ -43,7 +36,7 @@ def test_the_leak_is_named(project, name):
 
 # A library takes long to import, and has a sound program of its own.
 @pytest.mark.parametrize(
-    "name", [case_of(name, twin=name in LEAKING) for name in CASES if name not in LEAKING or not CASES[name]["needs"]]
+    "name", [name for name in CASES if name not in LEAKING or not CASES[name]["needs"]]
 )
 def test_the_sound_program_is_left_alone(project, name):
     run(project, name, "fixed" if name in LEAKING else "healthy").assert_healthy()

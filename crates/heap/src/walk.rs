@@ -148,7 +148,7 @@ impl<'a, O: Object> Walker<'a, O> {
             (false, Class::Type | Class::Module | Class::Namespace) => {}
             (false, Class::Function) if !self.user => {}
             (false, _) => {
-                self.heap.other_edges.extend(self.shared.get(&address).map(|&to| Edge { from: parent, position, to }))
+                self.heap.other_edges.extend(self.shared.get(&address).map(|&to| Edge { from: parent, position, to }));
             }
         }
     }
@@ -163,7 +163,9 @@ impl<'a, O: Object> Walker<'a, O> {
             self.queue.iter().skip(BATCH).take(BATCH).filter_map(|&id| self.heap[id].object).for_each(O::prefetch);
             let batch: Vec<NodeId> = self.queue.drain(..BATCH.min(self.queue.len())).collect();
             if self.room() <= exhausted {
-                batch.into_iter().for_each(|id| self.leave_unfinished(id, Coverage::Cut));
+                for id in batch {
+                    self.leave_unfinished(id, Coverage::Cut);
+                }
                 continue;
             }
             let is_short = self.room() < short;

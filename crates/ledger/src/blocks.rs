@@ -9,6 +9,7 @@ use leakline_runtime::listener::{Allocation, Callers};
 use leakline_runtime::loader::Library;
 use leakline_system::micros;
 
+use crate::deep::{DEEP, DEEP_SAMPLE_INTERVAL};
 use crate::sites::{NativeId, SiteId, Source};
 use crate::{Epoch, Ledger};
 
@@ -28,6 +29,11 @@ pub struct Block {
 pub(crate) struct Peak {
     bytes: i64,
     pub(crate) is_unwritten: bool,
+}
+
+/// Samples form a Poisson process over bytes, so a block's weight is its size over its chance to be picked.
+fn weight(bytes: u64, mean_gap: f64) -> u64 {
+    (bytes as f64 / -(-(bytes as f64) / mean_gap).exp_m1()) as u64
 }
 
 impl Ledger {
@@ -53,9 +59,13 @@ impl Ledger {
         }
     }
 
-    pub fn large_block(&mut self, block: Allocation, callers: Callers<'_>) {
+    pub fn large_block(&mut self, block: Allocation, callers: Callers<'_>, counter: &Counter) {
         let native = self.sites.native_caller(callers.words());
-        self.track(block.address, block.bytes, Source { memory: Memory::Heap, native }, true);
+        let bytes = if counter.take_was_picked() { weight(block.bytes, DEEP_SAMPLE_INTERVAL) } else { block.bytes };
+        self.track(block.address, bytes, Source { memory: Memory::Heap, native }, true);
+        if self.stacks.current.depth > DEEP {
+            counter.pass_large_blocks(self.gap(DEEP_SAMPLE_INTERVAL));
+        }
     }
 
     pub fn mapped(&mut self, pages: Allocation, callers: Callers<'_>) {
@@ -92,13 +102,16 @@ impl Ledger {
         }
     }
 
-    /// Samples form a Poisson process over bytes, so a block's weight is its size over its chance to be picked.
     fn sample(&mut self, block: Allocation, source: Source, counter: &Counter) {
-        counter.sample_after((-(1.0 - self.random.f64()).ln() * SAMPLE_INTERVAL) as u64);
+        counter.sample_after(self.gap(SAMPLE_INTERVAL));
         if block.bytes > 0 {
-            let size = block.bytes as f64;
-            self.track(block.address, (size / -(-size / SAMPLE_INTERVAL).exp_m1()) as u64, source, false);
+            self.track(block.address, weight(block.bytes, SAMPLE_INTERVAL), source, false);
         }
+    }
+
+    /// The bytes until the next sample.
+    fn gap(&mut self, mean: f64) -> u64 {
+        (-(1.0 - self.random.f64()).ln() * mean) as u64
     }
 
     fn track(&mut self, address: usize, bytes: u64, source: Source, in_operator: bool) {

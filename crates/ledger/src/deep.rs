@@ -13,6 +13,8 @@ use crate::stack::Stack;
 pub(crate) const KEPT_AT_EACH_END: usize = 256;
 /// A stack with more frames than this is deep.
 pub(crate) const DEEP: usize = 2 * KEPT_AT_EACH_END;
+/// In a deep stack, `malloc`'s large blocks are sampled too, with this mean number of bytes between two.
+pub(crate) const DEEP_SAMPLE_INTERVAL: f64 = 2.0 * 1024.0 * 1024.0;
 /// A look pays for this many allocations for each frame that it walks.
 const PASSES_PER_FRAME: usize = 4;
 
@@ -20,7 +22,7 @@ const PASSES_PER_FRAME: usize = 4;
 struct Instruction {
     code: usize,
     offset: u32,
-    /// None for a look that tracks no block.
+    /// None for a look that tracks no block, and so has no use for a site.
     source: Option<Source>,
 }
 
@@ -36,7 +38,7 @@ impl Instruction {
 #[derive(Default)]
 pub(crate) struct Deep {
     passes: usize,
-    seen: FxHashMap<Instruction, Option<SiteId>>,
+    seen: FxHashMap<Instruction, SiteId>,
     /// The address of the last outer frame. A thread that is found in it has come back up.
     way_out: usize,
 }
@@ -50,12 +52,12 @@ impl Deep {
         self.way_out = stack.levels[KEPT_AT_EACH_END - 1].place.frame;
     }
 
-    pub(crate) fn remember(&mut self, thread: Thread<'_>, source: Option<Source>, site: Option<SiteId>) {
+    pub(crate) fn remember(&mut self, thread: Thread<'_>, source: Option<Source>, site: SiteId) {
         self.seen.extend(Instruction::of(thread, source).map(|(instruction, _)| (instruction, site)));
     }
 
     /// What was remembered for the instruction that the thread is at. None if a look is due.
-    pub(crate) fn pass(&mut self, thread: Thread<'_>, source: Option<Source>) -> Option<Option<SiteId>> {
+    pub(crate) fn pass(&mut self, thread: Thread<'_>, source: Option<Source>) -> Option<SiteId> {
         self.passes = self.passes.checked_sub(1)?;
         let (instruction, frame) = Instruction::of(thread, source)?;
         self.seen.get(&instruction).copied().filter(|_| frame != self.way_out)

@@ -54,7 +54,7 @@ impl Stacks {
     /// The site of a block, where it can be told without a look.
     fn known_site(&mut self, thread: Thread<'_>, source: Source) -> Option<SiteId> {
         let repeat = self.last.filter(|(last, _)| *last == source && self.current.is_still_updating(thread));
-        repeat.map(|(_, site)| site).or_else(|| self.deep()?.pass(thread, Some(source))?)
+        repeat.map(|(_, site)| site).or_else(|| self.deep()?.pass(thread, Some(source)))
     }
 }
 
@@ -70,7 +70,7 @@ impl Ledger {
             let site = self.sites.of(Some((thread, &self.stacks.current)), source);
             self.stacks.last = source.native.is_none().then_some((source, site));
             if let Some(deep) = self.stacks.deep() {
-                deep.remember(thread, Some(source), Some(site));
+                deep.remember(thread, Some(source), site);
             }
             site
         })
@@ -133,7 +133,7 @@ impl Ledger {
             self.learn_stack(thread);
             self.look(thread, false);
             if let Some(deep) = self.stacks.deep() {
-                deep.remember(thread, None, None);
+                deep.remember(thread, None, SiteId::default());
             }
         }
         self.ask_for_look();

@@ -24,8 +24,8 @@ impl Listener for Probe {
         self.enter(|ledger| ledger.tensor(tensor, memory));
     }
 
-    fn large_block(&self, block: Allocation, callers: Callers<'_>) {
-        self.enter(|ledger| ledger.large_block(block, callers));
+    fn large_block(&self, block: Allocation, callers: Callers<'_>, counter: &Counter) {
+        self.enter(|ledger| ledger.large_block(block, callers, counter));
     }
 
     fn small_block(&self, block: Allocation, callers: Callers<'_>, counter: &Counter) {

@@ -14,11 +14,18 @@ pub struct Counter {
     pub(crate) freed: AtomicU64,
     /// The value of `allocated` at which the next sample is taken.
     pub(crate) sample_at: AtomicU64,
+    /// The bytes in large blocks that are to pass untold.
+    to_pass: AtomicU64,
 }
 
 impl Counter {
     const fn new() -> Self {
-        Self { allocated: AtomicU64::new(0), freed: AtomicU64::new(0), sample_at: AtomicU64::new(0) }
+        Self {
+            allocated: AtomicU64::new(0),
+            freed: AtomicU64::new(0),
+            sample_at: AtomicU64::new(0),
+            to_pass: AtomicU64::new(0),
+        }
     }
 
     pub fn is_sample_due(&self) -> bool {
@@ -27,6 +34,25 @@ impl Counter {
 
     pub fn sample_after(&self, bytes: u64) {
         self.sample_at.store(self.allocated.load(Relaxed).saturating_add(bytes), Relaxed);
+    }
+
+    /// Has large blocks sampled too, for once: the next to be told of is the one that reaches past `bytes` of them.
+    pub fn pass_large_blocks(&self, bytes: u64) {
+        self.to_pass.store(bytes, Relaxed);
+    }
+
+    /// Whether the large block that is being told of was picked so. Asking ends the sampling.
+    pub fn take_was_picked(&self) -> bool {
+        self.to_pass.load(Relaxed) != 0 && self.to_pass.swap(0, Relaxed) != 0
+    }
+
+    #[inline]
+    pub(crate) fn lets_pass(&self, bytes: u64) -> bool {
+        let left = self.to_pass.load(Relaxed).saturating_sub(bytes);
+        if left > 0 {
+            self.to_pass.store(left, Relaxed);
+        }
+        left > 0
     }
 
     pub(crate) fn live(&self) -> i64 {
@@ -122,11 +148,14 @@ pub(crate) fn reset() {
     for counter in OTHERS.iter().chain([&FIRST, &PYTHON]) {
         counter.allocated.store(0, Relaxed);
         counter.freed.store(0, Relaxed);
+        counter.to_pass.store(0, Relaxed);
         counter.sample_at.store(SAMPLE_INTERVAL as u64, Relaxed);
     }
     // In a forked child each page that is written has to be copied, so only the places in use are.
     for (counts, bits) in COUNTS.chunks(64).zip(&FILTER).filter(|(_, bits)| bits.load(Relaxed) != 0) {
-        counts.iter().for_each(|count| count.store(0, Relaxed));
+        for count in counts {
+            count.store(0, Relaxed);
+        }
         bits.store(0, Relaxed);
     }
 }

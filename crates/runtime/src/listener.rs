@@ -58,7 +58,7 @@ pub enum TraceEvent {
 pub trait Listener: Sync {
     fn tensor(&self, tensor: Allocation, memory: Memory);
     /// A block from `malloc` that is large enough for each to be told of.
-    fn large_block(&self, block: Allocation, callers: Callers<'_>);
+    fn large_block(&self, block: Allocation, callers: Callers<'_>, counter: &Counter);
     /// A smaller block that took `counter` to its next sample.
     fn small_block(&self, block: Allocation, callers: Callers<'_>, counter: &Counter);
     /// One of Python's own allocations, when a sample or a call back is due. Bytecode can be read through `thread`.

@@ -8,7 +8,7 @@ use pyo3::ffi;
 
 use crate::listener::{self, TraceEvent};
 use crate::mode::{self, Mode};
-use crate::python::{self, Gil, ThreadState};
+use crate::python::{self, Gil, ThreadState, unbound};
 
 const CALL: c_int = 0;
 const RETURN: c_int = 3;
@@ -35,6 +35,7 @@ fn tracers(gil: Gil<'_>) -> Vec<usize> {
 
 pub fn start(gil: Gil<'_>) {
     let Some(thread) = ThreadState::current() else { return };
+    unbound::spare_resize(gil);
     if tracers(gil).iter().all(|function| [0, ours()].contains(function)) {
         return set_for_all_threads(gil, ours());
     }
@@ -51,6 +52,13 @@ pub fn start(gil: Gil<'_>) {
 
 /// A thread that cannot be reached from here takes the tracer out itself, at its next event.
 pub fn stop(gil: Gil<'_>) {
+    take_out(gil);
+    if !tracers(gil).contains(&ours()) {
+        unbound::restore_resize(gil);
+    }
+}
+
+fn take_out(gil: Gil<'_>) {
     let Some(thread) = ThreadState::current() else { return };
     let tracers = tracers(gil);
     let is_only_ours = tracers.contains(&ours()) && tracers.iter().all(|function| [0, ours()].contains(function));
@@ -120,6 +128,8 @@ unsafe extern "C" fn trace(
         ffi::Py_IncRef(argument);
         if !mode::is(Mode::On) || listener::tell(|it| it.traced(gil, kind)) != Some(true) {
             stop(gil);
+        } else if kind == TraceEvent::Return {
+            unbound::spare_resize(gil);
         }
         let result = match foreign {
             0 => 0,

@@ -171,8 +171,11 @@ unsafe fn sample(block: usize, size: usize, counter: &Counter, stack: usize) {
     // SAFETY: by the caller's promise.
     let callers = unsafe { Callers::above(stack) };
     if size >= LARGE {
-        counter.sample_at.fetch_add(block.bytes, Relaxed);
-        listener::tell(|it| it.large_block(block, callers));
+        // Threads that share a counter may lose an update here, which only brings a sample forward.
+        counters::add_alone(&counter.sample_at, block.bytes);
+        if !counter.lets_pass(block.bytes) {
+            listener::tell(|it| it.large_block(block, callers, counter));
+        }
     } else {
         listener::tell(|it| it.small_block(block, callers, counter));
     }

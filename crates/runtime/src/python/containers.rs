@@ -23,7 +23,7 @@ struct Entry {
     value: Raw,
 }
 
-impl<'s> Obj<'s> {
+impl Obj<'_> {
     /// `visit` says whether to go on, and must not change any object.
     #[inline]
     fn traverse<F: FnMut(Raw) -> bool>(self, mut visit: F) {

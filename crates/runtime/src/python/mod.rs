@@ -12,6 +12,7 @@ mod release;
 mod scope;
 mod snapshots;
 mod threads;
+pub(crate) mod unbound;
 
 pub use collector::{CollectorOff, Tracked};
 pub use containers::Referent;

@@ -24,6 +24,7 @@ pub struct ThreadSnapshot<'s> {
 
 impl Scope {
     /// The result must be used before any code runs.
+    #[expect(clippy::unused_self, reason = "the scope stands for the GIL")]
     pub(super) fn threads_at_rest(&self) -> impl Iterator<Item = Thread<'_>> {
         // SAFETY: the scope has the GIL, so no thread ends or moves until code is run.
         unsafe { ThreadState::all(Gil::assume_attached()).into_iter().map(|state| state.at_rest(true)) }
