@@ -17,7 +17,7 @@ demo: $(VENV)/with-demo $(VENV)/with-leakline
 
 # The Python tests use the installed wheel, as users do.
 test: $(VENV)/with-test $(VENV)/with-leakline
-	cargo test --workspace $(addprefix --exclude leakline-,binding probe investigation ledger runtime)
+	cargo test --workspace $(addprefix --exclude leakline-,binding probe investigation ledger)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
 test-matrix: $(VENV)/with-leakline

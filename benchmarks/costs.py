@@ -1,4 +1,4 @@
-"""What leakline costs besides step time: start-up, memory, disk, pauses, and the share that investigations take."""
+"""What leakline costs besides step time: start-up, memory, disk, pauses, odd programs, and investigations' share."""
 
 import argparse
 import json
@@ -13,7 +13,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-LEAKLINE = [sys.executable, "-m", "leakline", "run", "--html", "report.html"]
+import cgroups
+
+LEAKLINE = [sys.executable, "-m", "leakline", "run", "--html", "report.html", "--json", "report.json"]
 ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1"}
 
 MILLION_STEPS = """
@@ -31,12 +33,41 @@ import sys, time, torch
 from transformers import AutoModel, Trainer
 ballast = torch.ones(2 << 30, dtype=torch.uint8)
 objects = [[number] for number in range(1000, 1000 + int(sys.argv[1]) // 2)]
-model, torch.kept, longest = torch.nn.Linear(256, 256), [], 0
+model, torch.kept, longest, last = torch.nn.Linear(256, 256), [], 0, time.perf_counter()
 for step in range(40):
-    start = time.perf_counter()
     torch.kept.append(model(torch.randn(256, 256)).detach())
-    longest = max(longest, time.perf_counter() - start)
+    now = time.perf_counter()
+    longest, last = max(longest, now - last), now
 print(longest)
+"""
+
+LONG_LIST = """
+import time
+tokens, kept = [7] * 60_000_000, []
+for step in range(40):
+    kept.append(bytearray(500_000))
+    time.sleep(0.02)
+"""
+
+SHORT_CHILDREN = """
+import os
+index = list(map(list, [()] * 300_000))
+for step in range(50):
+    if not (pid := os.fork()):
+        parts = [bytearray(50_000) for _ in range(20)]
+        os._exit(0)
+    os.waitpid(pid, 0)
+"""
+
+DEEP_RECURSION = """
+import sys
+sys.setrecursionlimit(100_000)
+def descend(depth):
+    scratch = bytearray(40_000)
+    del scratch
+    return descend(depth - 1) + 1 if depth else 0
+for step in range(6):
+    descend(30_000)
 """
 
 LONG_LEAK = """
@@ -68,6 +99,12 @@ def investigations(folder: Path) -> Iterator[dict[str, Any]]:
                 yield json.loads(payload)["investigation"]
 
 
+def holder(folder: Path) -> str:
+    """The one that the latest report names first."""
+    findings = json.loads((folder / "report.json").read_text())["findings"]
+    return f"`{findings[0]['holder']}` named" if findings and findings[0]["holder"] else "NO HOLDER"
+
+
 def start_up(folder: Path) -> None:
     def seconds(launcher: list[str], source: str) -> float:
         start = time.time()
@@ -91,8 +128,36 @@ def million_steps(folder: Path) -> None:
 def pauses(folder: Path) -> None:
     for extra in (0, 1_000_000, 10_000_000):
         (longest,) = run(folder, LEAKLINE, LARGE_PROCESS, str(extra))
-        objects = max(investigation["objects"] for investigation in investigations(folder))
-        print(f"longest step with transformers, 2 GB and {objects:,} objects: {float(longest):.2f} s")
+        print(f"transformers, 2 GB and {extra:,} more objects: longest step {float(longest):.3f} s, {holder(folder)}")
+
+
+def long_list(folder: Path) -> None:
+    def peak(launcher: list[str], limit: int) -> int:
+        with cgroups.limited_to(limit) as cgroup:
+            run(folder, cgroup.around(launcher), LONG_LIST)
+            return cgroup.peak()
+
+    try:
+        bare = peak([sys.executable], 8 << 30)
+    except OSError as error:
+        print(f"no memory cgroup can be made here, so no peak is measured: {error}")
+        return
+    for where, limit in [("with room", 8 << 30), ("in a cgroup 5% over the bare peak", bare + bare // 20)]:
+        ratio = peak(LEAKLINE, limit) / bare
+        print(f"a list of 60 million, {where}: {ratio:.3f} times the bare {bare / 1e6:.0f} MB, {holder(folder)}")
+
+
+def cliffs(folder: Path, rounds: int = 31) -> None:
+    def seconds(launcher: list[str], source: str) -> float:
+        start = time.perf_counter()
+        run(folder, launcher, source)
+        return time.perf_counter() - start
+
+    command = [str(Path(sys.executable).with_name("leakline")), "run"]
+    for what, source in [("50 short children", SHORT_CHILDREN), ("a recursion 30,000 deep", DEEP_RECURSION)]:
+        pairs = [(seconds([sys.executable], source), seconds(command, source)) for _ in range(rounds)]
+        bare, probed = (statistics.median(times) for times in zip(*pairs, strict=True))
+        print(f"{what}: {probed:.3f} s, {probed / bare:.2f} times the bare {bare:.3f} s (medians of {rounds})")
 
 
 def share(folder: Path, seconds: float = 300) -> None:
@@ -103,7 +168,7 @@ def share(folder: Path, seconds: float = 300) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (start_up, million_steps, pauses, share)}
+    parts = {part.__name__: part for part in (start_up, million_steps, pauses, long_list, cliffs, share)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     for name in parser.parse_args().parts:

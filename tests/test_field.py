@@ -35,8 +35,6 @@ def test_the_leak_is_named(project, name):
 
 
 # A library takes long to import, and has a sound program of its own.
-@pytest.mark.parametrize(
-    "name", [name for name in CASES if name not in LEAKING or not CASES[name]["needs"]]
-)
+@pytest.mark.parametrize("name", [name for name in CASES if name not in LEAKING or not CASES[name]["needs"]])
 def test_the_sound_program_is_left_alone(project, name):
     run(project, name, "fixed" if name in LEAKING else "healthy").assert_healthy()

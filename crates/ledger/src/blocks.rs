@@ -9,8 +9,9 @@ use leakline_runtime::listener::{Allocation, Callers};
 use leakline_runtime::loader::Library;
 use leakline_system::micros;
 
-use crate::deep::{DEEP, DEEP_SAMPLE_INTERVAL};
+use crate::deep::DEEP_SAMPLE_INTERVAL;
 use crate::sites::{NativeId, SiteId, Source};
+use crate::stack::DEEP;
 use crate::{Epoch, Ledger};
 
 /// glibc always maps a block of this size afresh.

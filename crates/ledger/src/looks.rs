@@ -2,14 +2,14 @@
 
 use leakline_recording::{Phase, Record};
 use leakline_runtime::hooks::pymalloc;
-use leakline_runtime::python::Thread;
+use leakline_runtime::python::{Frame, Thread};
 use leakline_runtime::{os, safe_point};
 use rustc_hash::FxHashMap;
 
 use crate::Ledger;
-use crate::deep::{DEEP, Deep};
+use crate::deep::Deep;
 use crate::sites::{SiteId, Source};
-use crate::stack::Stack;
+use crate::stack::{DEEP, Stack};
 
 /// Workers are started anew for each epoch, so those that come after this long get only their share of the time.
 const YOUNG_LAUNCH_MICROS: u64 = 300_000_000;
@@ -81,7 +81,7 @@ impl Ledger {
         stacks.last = None;
         let change = stacks.current.observe(thread, in_operator, &mut self.codes, &mut self.loops);
         if stacks.current.depth > DEEP {
-            stacks.deep.entry(stacks.thread).or_default().looked(&stacks.current);
+            stacks.deep.entry(stacks.thread).or_default().looked(stacks.current.depth);
         } else if !stacks.deep.is_empty() {
             stacks.deep.remove(&stacks.thread);
         }
@@ -117,8 +117,12 @@ impl Ledger {
 
     /// Learns the loops of the functions that the calling thread is in. `thread` must hold the GIL.
     pub fn learn_stack(&mut self, thread: Thread<'_>) {
-        for frame in thread.frames() {
-            self.codes.learn_loops(thread, frame.code());
+        let mut last = 0;
+        for code in thread.frames().map(Frame::code) {
+            // A recursion is one function many times over.
+            if std::mem::replace(&mut last, code.address()) != code.address() {
+                self.codes.learn_loops(thread, code);
+            }
         }
     }
 

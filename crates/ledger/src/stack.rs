@@ -7,7 +7,11 @@ use leakline_steps::classify::Landmark;
 use leakline_steps::loops::{LoopId, Loops, OUTSIDE, THREADS};
 
 use super::codes::{CodeId, Codes, Function, NO_CODE};
-use crate::deep::{DEEP, KEPT_AT_EACH_END};
+
+/// Of a deep stack, only this many of the outermost frames and of the innermost are followed.
+const KEPT_AT_EACH_END: usize = 256;
+/// A stack with more frames than this is deep.
+pub(crate) const DEEP: usize = 2 * KEPT_AT_EACH_END;
 
 /// What holds at one depth of the stack, given every frame above it.
 #[derive(Clone, Copy, Default)]

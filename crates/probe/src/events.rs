@@ -87,7 +87,7 @@ impl Listener for Probe {
     }
 
     fn safe_point(&self, gil: Gil<'_>) {
-        self.with_session(|session| session.at_safe_point(gil));
+        self.at_safe_point(gil);
     }
 
     fn traced(&self, gil: Gil<'_>, event: TraceEvent) -> bool {

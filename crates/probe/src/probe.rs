@@ -35,12 +35,13 @@ pub struct Probe {
     pub(crate) books: Books,
     /// It is only ever tried, never waited for: whoever holds it may have let go of the GIL.
     pub(crate) session: Lock<Session>,
+    scanning: Lock<()>,
     legacy: Lock<Legacy>,
 }
 
 impl Probe {
     pub const fn new() -> Self {
-        Self { books: Books::new(), session: Lock::new(), legacy: Lock::new() }
+        Self { books: Books::new(), session: Lock::new(), scanning: Lock::new(), legacy: Lock::new() }
     }
 
     pub fn is_running(&self) -> bool {
@@ -54,6 +55,18 @@ impl Probe {
         // Looks that fell due meanwhile were not taken.
         self.books.with(|ledger| ledger.ask_for_look());
         result
+    }
+
+    /// A scan may wait for the loader, without the GIL. It is kept out of the session, which other threads need meanwhile.
+    fn scan_if_wanted(&self, gil: Gil<'_>) {
+        if self.is_running() && hooks::is_scan_wanted() {
+            fault::guarded(|| self.scanning.try_with(|_| hooks::scan(gil)));
+        }
+    }
+
+    pub(crate) fn at_safe_point(&self, gil: Gil<'_>) {
+        self.scan_if_wanted(gil);
+        self.with_session(|session| session.at_safe_point(gil));
     }
 
     /// `examine_interpreter` must have succeeded.
@@ -79,9 +92,7 @@ impl Probe {
     }
 
     pub fn before_fork(&self, gil: Gil<'_>) {
-        if hooks::is_scan_wanted() {
-            self.with_session(|_| hooks::scan(gil));
-        }
+        self.scan_if_wanted(gil);
         let steps = self.books.with(|ledger| ledger.pace.steps());
         self.legacy.with(|legacy| {
             let Some(legacy) = legacy else { return };
@@ -100,7 +111,7 @@ impl Probe {
     pub fn step(&self, gil: Gil<'_>) {
         if self.is_running() {
             fault::guarded(|| self.books.with(Ledger::mark_step));
-            self.with_session(|session| session.at_safe_point(gil));
+            self.at_safe_point(gil);
         }
     }
 

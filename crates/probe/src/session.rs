@@ -3,7 +3,6 @@
 use leakline_investigation::Investigator;
 use leakline_ledger::Books;
 use leakline_recording::{End, Record};
-use leakline_runtime::hooks;
 use leakline_runtime::os::{self, ThreadHandle};
 use leakline_runtime::python::{self, Gil, Thread};
 use leakline_steps::classify::Origins;
@@ -27,9 +26,6 @@ impl Session {
     }
 
     pub(crate) fn at_safe_point(&mut self, gil: Gil<'_>) -> Option<()> {
-        if hooks::is_scan_wanted() {
-            hooks::scan(gil);
-        }
         self.note_torch_version(gil);
         let wants = self.books.with(|ledger| {
             Thread::with_gil(gil, |thread| thread.map(|thread| ledger.learn_stack(thread)));

@@ -28,7 +28,6 @@ fn standard_error() -> Option<FileIdentity> {
 
 pub(crate) fn prepare() {
     STANDARD_ERROR.get_or_init(standard_error);
-    std::panic::set_hook(Box::new(|panic| log::error!("{panic}")));
 }
 
 /// None if `work` panics.

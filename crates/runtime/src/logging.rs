@@ -41,8 +41,9 @@ impl File {
     }
 }
 
-/// Does nothing unless the variable is set.
+/// From now on a panic's message goes to the log, if there is one, and never to the program's stderr.
 pub fn start() {
+    std::panic::set_hook(Box::new(|panic| log::error!("{panic}")));
     let path = std::env::var_os(VARIABLE).and_then(|path| std::path::absolute(path).ok());
     if path.is_some_and(|path| log::set_logger(FILE.get_or_init(|| File(path))).is_ok()) {
         log::set_max_level(log::LevelFilter::Info);

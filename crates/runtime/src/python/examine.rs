@@ -12,7 +12,8 @@ use crate::os::symbol;
 
 /// It must be called from Python code, and succeed, before anything else reads the interpreter.
 pub fn examine(gil: Gil<'_>, opcode_names: &[(String, u16)]) -> Result<(), String> {
-    let minor = gil.version_info().minor;
+    let minor = || gil.import("sys")?.getattr("version_info")?.getattr("minor")?.extract::<u8>();
+    let minor = minor().map_err(|error| error.to_string())?;
     let Some(&layout) = layout::KNOWN.iter().find(|layout| layout.minor == minor) else {
         return Err(format!("Python 3.{minor} is not supported: leakline knows CPython 3.10 to 3.15"));
     };
