@@ -118,7 +118,7 @@ for step in range(40):
 """
 
 
-@pytest.mark.parametrize("depth", [400, 600, 5000])
+@pytest.mark.parametrize("depth", [200, 600, 5000])
 def test_a_leak_at_the_bottom_of_a_deep_recursion_is_named(project, depth):
     result = project.run(DESCENT.format(depth=depth))
     assert_finding(result.top, holder="kept", line="kept.append", rate=3_000_000)

@@ -24,7 +24,6 @@ pub(crate) struct Last {
     pub(crate) complete_next: bool,
     /// Whether quick ones have been tried again after complete ones. That is done once.
     went_back: bool,
-    pub(crate) count: u32,
 }
 
 impl Last {
@@ -41,6 +40,6 @@ impl Last {
         } else {
             unexplained > LEAST_UNEXPLAINED.max(growth / 10)
         };
-        Self { moment, summary, complete_next, went_back, count: last.map_or(1, |last| last.count + 1) }
+        Self { moment, summary, complete_next, went_back }
     }
 }

@@ -1,7 +1,7 @@
 //! Begins each investigation, follows it from one safe point to the next, and records it.
 
 use leakline_heap::Setting;
-use leakline_ledger::{Books, Ledger};
+use leakline_ledger::{Books, Ledger, Pace};
 use leakline_recording::{Investigation, Record};
 use leakline_runtime::python::Gil;
 use leakline_runtime::sandbox::{Failure, UnsharedPages};
@@ -23,8 +23,6 @@ const HELD_STEP_MICROS: u64 = 100_000;
 const MOST_HELD_MICROS: u64 = 3_000_000;
 /// A copy has a processor of its own, if one is free, so only this part of its time counts against the budget.
 const COPY_TIME_SHARE: u64 = 8;
-/// After this many censuses, one more at the end is unlikely to change the diagnosis.
-const FEW_CENSUSES: u32 = 4;
 /// Which pages are unshared is worth reading once a forked process has unshared this much.
 const LEAST_UNSHARED: u64 = 2 << 20;
 
@@ -97,22 +95,21 @@ impl Investigator {
 
     /// Finishes the investigation that is under way, and takes a last one if there is growth that it could explain.
     pub fn conclude(&mut self, gil: Gil<'_>) {
-        self.conclude_by(gil, u64::MAX, |ledger| ledger.pace.news && ledger.pace.budget.allows(micros()));
+        self.conclude_by(gil, u64::MAX, Pace::wants_last_investigation);
     }
 
     /// The same for a program that is ending abruptly, which is kept for no longer than a held step's allowance, and
     /// only for an investigation that has had to wait its turn.
     pub fn conclude_in_haste(&mut self, gil: Gil<'_>) {
-        self.conclude_by(gil, micros() + MOST_HELD_MICROS, |_| false);
+        self.conclude_by(gil, micros() + MOST_HELD_MICROS, Pace::is_owed_investigation);
     }
 
-    fn conclude_by(&mut self, gil: Gil<'_>, deadline: u64, has_news: impl FnOnce(&Ledger) -> bool) {
+    fn conclude_by(&mut self, gil: Gil<'_>, deadline: u64, wants_one_more: fn(&Pace) -> bool) {
         self.goes_on = false;
         self.catcher.stop(gil);
         self.wait(gil, deadline);
-        let is_early = self.last.as_ref().is_some_and(|last| last.count <= FEW_CENSUSES);
-        let is_owed = self.books.with(|ledger| is_early && (ledger.pace.wants_investigation() || has_news(ledger)));
-        if self.running.is_none() && is_owed == Some(true) {
+        let has_one_to_compare = self.running.is_none() && self.last.is_some();
+        if has_one_to_compare && self.books.with(|ledger| wants_one_more(&ledger.pace)) == Some(true) {
             self.begin(gil);
             self.wait(gil, deadline);
         }

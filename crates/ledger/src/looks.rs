@@ -82,8 +82,6 @@ impl Ledger {
         let change = stacks.current.observe(thread, in_operator, &mut self.codes, &mut self.loops);
         if stacks.current.depth > DEEP {
             stacks.deep.entry(stacks.thread).or_default().looked(stacks.current.depth);
-        } else if !stacks.deep.is_empty() {
-            stacks.deep.remove(&stacks.thread);
         }
         let context = stacks.current.context();
         if in_operator && context.phase != Phase::Forward && self.pace.looks.past_forward() {
@@ -134,7 +132,9 @@ impl Ledger {
         }
         self.pace.looks.took_one();
         if self.stacks.deep().and_then(|deep| deep.pass(thread, None)).is_none() {
-            self.learn_stack(thread);
+            if self.stacks.current.depth <= DEEP || self.pace.unlearnt {
+                self.learn_stack(thread);
+            }
             self.look(thread, false);
             if let Some(deep) = self.stacks.deep() {
                 deep.remember(thread, None, SiteId::default());

@@ -12,19 +12,39 @@ use rustc_hash::FxHashMap;
 
 use crate::{Ledger, Setup};
 
+/// A loop's first investigations are needed for any comparison. After a few, one more at the end seldom changes much.
+const NEEDED_INVESTIGATIONS: u32 = 2;
+const FEW_INVESTIGATIONS: u32 = 4;
+
 /// What the next safe point is asked to do.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Wants {
-    /// The loop whose growth is worth an investigation. The wish stands until one begins.
-    pub investigation: Option<LoopId>,
     pub devices: bool,
     /// The thread to stop, for `--steps`.
     pub stop: Option<ThreadHandle>,
 }
 
+/// A loop's growth is worth an investigation. The wish stands until one begins.
+#[derive(Clone, Copy)]
+struct Wish {
+    by: LoopId,
+    claim: Claim,
+}
+
+/// How much of the budget a loop may use.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Claim {
+    /// A loop with no model is most often loading data, and most of the allowance is kept for what comes after.
+    Modest,
+    Full,
+    /// Memory is about to run out.
+    Urgent,
+}
+
 #[derive(Default)]
 pub(crate) struct Followed {
     schedule: Schedule,
+    investigations: u32,
     /// What the recording says of the loop: whether it counts, and whether it computes.
     pub(crate) recorded: Option<(bool, bool)>,
     next_gauge: u64,
@@ -39,6 +59,9 @@ struct MainStep {
 
 pub struct Pace {
     pub(crate) wants: Wants,
+    wish: Option<Wish>,
+    /// The loop that took the last step.
+    stepping: Option<LoopId>,
     pub budget: Budget,
     /// Whether an investigation is under way, and so needs a safe point at each step.
     pub is_investigating: bool,
@@ -62,13 +85,15 @@ pub struct Pace {
     limits_at: i64,
     short: bool,
     /// Whether the floor has risen since the last investigation by enough to be worth one more.
-    pub news: bool,
+    news: bool,
 }
 
 impl Pace {
     pub(super) fn new(setup: &Setup) -> Self {
         Self {
             wants: Wants::default(),
+            wish: None,
+            stepping: None,
             budget: Budget { start: micros(), allowance: setup.allowance, share: 400, spent: 0 },
             is_investigating: false,
             stopping: None,
@@ -97,23 +122,41 @@ impl Pace {
         self.ticks
     }
 
+    fn allows(&self, claim: Claim, now: u64) -> bool {
+        let keeps_rest = claim == Claim::Modest && self.budget.spent > self.budget.allowance / 3;
+        let allowance = if keeps_rest { 0 } else { self.budget.allowance };
+        claim == Claim::Urgent || Budget { allowance, ..self.budget }.allows(now)
+    }
+
+    /// The budget is asked anew, since the wish may have waited for an investigation that has used it up.
     pub fn wants_investigation(&self) -> bool {
-        self.wants.investigation.is_some()
+        self.wish.is_some_and(|wish| self.allows(wish.claim, micros()))
+    }
+
+    /// Whether one more, as the program ends, could still change the diagnosis of the loop that it was in.
+    pub fn wants_last_investigation(&self) -> bool {
+        let had = self.stepping.and_then(|id| self.followed.get(&id)).map_or(0, |followed| followed.investigations);
+        self.news && had <= FEW_INVESTIGATIONS && (had <= NEEDED_INVESTIGATIONS || self.budget.allows(micros()))
+    }
+
+    /// Whether an investigation was due, and has had to wait for the one before.
+    pub fn is_owed_investigation(&self) -> bool {
+        self.wish.is_some() && self.wants_last_investigation()
     }
 
     pub fn take_wants(&mut self) -> Wants {
-        let standing = Wants { investigation: self.wants.investigation, ..Wants::default() };
-        std::mem::replace(&mut self.wants, standing)
+        std::mem::take(&mut self.wants)
     }
 
     pub(crate) fn wants_safe_point(&self) -> bool {
-        self.wants != Wants::default() || hooks::is_scan_wanted()
+        self.wants != Wants::default() || self.wants_investigation() || hooks::is_scan_wanted()
     }
 
     /// Notes that an investigation begins, which meets the wish for one.
     pub(crate) fn investigates(&mut self) {
-        if let Some(followed) = self.wants.investigation.take().and_then(|id| self.followed.get_mut(&id)) {
+        if let Some(followed) = self.wish.take().and_then(|wish| self.followed.get_mut(&wish.by)) {
             followed.schedule.investigated();
+            followed.investigations += 1;
         }
         self.news = false;
     }
@@ -148,13 +191,15 @@ impl Ledger {
         self.pace.wants.devices |= self.pace.polls_devices;
         let due = followed.schedule.step(floor.total());
         self.pace.news = followed.schedule.has_news();
-        // A loop with no model is most often loading data, and the allowance is better kept for what comes after.
-        let patient = !computes && !self.pace.worker && self.pace.budget.spent > self.pace.budget.allowance / 3;
-        let budget = Budget { allowance: if patient { 0 } else { self.pace.budget.allowance }, ..self.pace.budget };
-        let may_investigate = self.youth.is_none() && (due || self.pace.news);
-        if may_investigate && ((due && budget.allows(now)) || self.is_running_out(now, floor.host() + floor.shared)) {
-            self.pace.wants.investigation = Some(id);
+        let claim = if computes || self.pace.worker { Claim::Full } else { Claim::Modest };
+        if !self.is_young() && self.pace.wish.is_none_or(|wish| wish.claim != Claim::Urgent) {
+            if due && self.pace.allows(claim, now) {
+                self.pace.wish = Some(Wish { by: id, claim });
+            } else if self.pace.news && self.is_running_out(now, floor.host() + floor.shared) {
+                self.pace.wish = Some(Wish { by: id, claim: Claim::Urgent });
+            }
         }
+        self.pace.stepping = Some(id);
         self.pace.followed.insert(id, followed);
         let countable = if computes { self.loops.is_settled(id) } else { !self.sites.torch_is_loaded() };
         // A step that was marked by hand has ended at its tick; any other has only begun.
@@ -186,8 +231,9 @@ impl Ledger {
     /// Begins afresh to look for growth, for a new window of the Python API.
     pub fn renew_schedules(&mut self, allowance: u64) {
         for followed in self.pace.followed.values_mut() {
-            (followed.schedule, followed.next_gauge) = Default::default();
+            *followed = Followed { recorded: followed.recorded, ..Followed::default() };
         }
+        (self.pace.wish, self.pace.news) = (None, false);
         self.pace.budget.allowance = self.pace.budget.spent + allowance;
         self.renew_stretches();
     }

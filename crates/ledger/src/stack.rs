@@ -9,7 +9,7 @@ use leakline_steps::loops::{LoopId, Loops, OUTSIDE, THREADS};
 use super::codes::{CodeId, Codes, Function, NO_CODE};
 
 /// Of a deep stack, only this many of the outermost frames and of the innermost are followed.
-const KEPT_AT_EACH_END: usize = 256;
+const KEPT_AT_EACH_END: usize = 128;
 /// A stack with more frames than this is deep.
 pub(crate) const DEEP: usize = 2 * KEPT_AT_EACH_END;
 
