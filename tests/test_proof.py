@@ -232,7 +232,7 @@ def test_with_no_room_for_a_copy_the_program_goes_on(project):
 
 
 @pytest.mark.parametrize("in_another_thread", [False, True])
-def test_python_code_may_run_while_a_watched_gradient_is_freed(project, in_another_thread):
+def test_python_code_may_run_while_a_traced_gradient_is_freed(project, in_another_thread):
     result = project.run(f"""
         import queue, threading
         import torch
@@ -261,7 +261,7 @@ def test_python_code_may_run_while_a_watched_gradient_is_freed(project, in_anoth
     assert (result.status, result.stdout) == (0, "done\n"), result.stderr
 
 
-def test_a_watched_object_does_not_outlive_a_collection(project):
+def test_a_traced_object_does_not_outlive_a_collection(project):
     program = """
         import gc, weakref
 
