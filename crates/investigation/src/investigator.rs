@@ -178,7 +178,8 @@ impl Investigator {
             running.is_catching = true;
             self.catcher.start(gil, &census.findings.suspects);
         }
-        running.begun.record.pause_micros += micros() - start;
+        // A wait after the last step lengthens none.
+        running.begun.record.pause_micros += if self.goes_on { micros() - start } else { 0 };
         if has_ended {
             self.land(gil);
         }

@@ -51,6 +51,11 @@ impl Gauges {
 }
 
 impl Ledger {
+    /// A copy shares every page, so while one lives, a forked process cannot tell which it still shares with its parent.
+    pub(super) fn would_spoil_gauge(&self) -> bool {
+        self.gauges.forked && self.pace.is_investigating
+    }
+
     pub(super) fn gauge(&mut self, now: u64, with_peak: bool) -> Option<Resident> {
         let start = thread_micros();
         let resident = process::resident(std::process::id(), self.gauges.forked)?;
