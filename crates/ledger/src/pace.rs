@@ -133,7 +133,9 @@ impl Pace {
 
     /// The budget is asked anew, since the wish may have waited for an investigation that has used it up.
     pub fn wants_investigation(&self) -> bool {
-        self.wish.is_some_and(|wish| (self.owed_gauges == 0 || wish.claim == Claim::Urgent) && self.allows(wish.claim, micros()))
+        self.wish.is_some_and(|wish| {
+            (self.owed_gauges == 0 || wish.claim == Claim::Urgent) && self.allows(wish.claim, micros())
+        })
     }
 
     /// Whether one more, as the program ends, could still change the diagnosis of the loop that it was in.

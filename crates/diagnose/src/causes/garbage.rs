@@ -3,7 +3,7 @@
 use leakline_recording::Memory;
 use leakline_report::{Hop, Kind, units};
 
-use super::{Cause, Found, Space, series};
+use super::{Cause, Found, Space, evidence, series};
 use crate::process::Probed;
 use crate::step_loop::StepLoop;
 use crate::trend;
@@ -37,7 +37,10 @@ pub(super) fn examine<'a>(process: &'a Probed, space: Space, found: &mut Found<'
     // Garbage from start-up is there at every census, and explains nothing.
     let others = process.stream.investigations.iter().filter(|it| it.complete && it.micros != investigation.micros);
     let smallest = others.map(|it| it.garbage.as_ref().map_or(0.0, size)).reduce(f64::min).unwrap_or(0.0);
-    let share = (size(garbage) / height_then.max(1.0)).min(1.0);
+    // Garbage from imports may be as large as a young leak. It cannot explain the growth that a holder was seen to keep.
+    let holders = evidence::holders(process, step_loop.window());
+    let held: f64 = holders.iter().filter(|it| !it.was_emptied()).map(|it| it.rate(space).max(0.0)).sum();
+    let share = (size(garbage) / height_then.max(1.0)).min(1.0 - held / rate.max(1.0));
     // If it is collected later on, it still shows by standing still in the first two.
     let mut early = piles.map(|(it, garbage)| (process.step_at(it.micros), size(garbage)));
     let stood_still = early.next().zip(early.next()).is_some_and(|(first, second)| {
@@ -84,4 +87,42 @@ pub(super) fn examine<'a>(process: &'a Probed, space: Space, found: &mut Found<'
         found.causes.push(cause);
     }
     rate * share
+}
+
+#[cfg(test)]
+mod tests {
+    use leakline_recording::{Garbage, Holder, Investigation, Live, Loop, Process, Stream, Tick};
+
+    use super::*;
+
+    const PER_STEP: i64 = 1 << 20;
+
+    /// The garbage's rate in a loop that grows steadily, with one complete census at step 7, which finds 7 MiB of it.
+    fn explained_beside(holders: Vec<Holder>) -> f64 {
+        let floor = |step: u64| Live { heap: PER_STEP * step as i64, ..Live::default() };
+        let garbage = Some(Garbage { bytes: 7 * PER_STEP, ..Garbage::default() });
+        let census = Investigation {
+            since: Some(5),
+            micros: 7,
+            objects: 1,
+            complete: true,
+            holders,
+            garbage,
+            ..Default::default()
+        };
+        let stream = Stream {
+            ticks: (0..100).map(|step| Tick { loop_id: 0, micros: step, floor: floor(step), turns: 1 }).collect(),
+            loops: [(0, Loop { counts: true, ..Loop::default() })].into(),
+            investigations: vec![census],
+            ..Stream::default()
+        };
+        examine(&Probed::new(Process::default(), stream), Space::Host, &mut Found::default())
+    }
+
+    #[test]
+    fn garbage_explains_only_the_growth_that_no_holder_keeps() {
+        let kept = Holder { bytes: 7 * PER_STEP, growth: 2 * PER_STEP, items: 7, items_added: 2, ..Holder::default() };
+        assert!(explained_beside(Vec::new()) > 0.9 * PER_STEP as f64);
+        assert!(explained_beside(vec![kept]) < 1.0);
+    }
 }
