@@ -207,6 +207,29 @@ def test_pages_that_workers_copy_name_the_container(project):
     assert_books_balance(result, "copied_pages")
 
 
+def test_copied_pages_have_their_rate_though_a_census_lasts_for_most_of_the_workers_steps(project):
+    result = project.run("""
+        import torch
+
+        class Captions(torch.utils.data.Dataset):
+            def __init__(self):
+                self.texts = [[f"{row:032}{word}" for word in range(64)] for row in range(80_000)]
+
+            def __len__(self):
+                return 8_000
+
+            def __getitem__(self, index):
+                return sum(len(word) for word in self.texts[index])
+
+        loader = torch.utils.data.DataLoader(Captions(), 80, num_workers=2, multiprocessing_context="fork")
+        for batch in loader:
+            batch.sum()
+    """)
+    finding = only_finding(result, "copy-on-write")
+    assert_finding(finding, holder="texts", line="self.texts[index]", rate=80 * 64 * 90)
+    assert "2 DataLoader workers" in result.stderr
+
+
 def test_small_survivors_that_pin_freed_memory(project):
     result = project.run("""
         import torch

@@ -5,7 +5,7 @@ use std::time::Duration;
 use leakline_heap::Setting;
 use leakline_ledger::{Books, Epoch};
 use leakline_runtime::python::{self, Gil};
-use leakline_runtime::sandbox::{self, Failure, Inside, Sandbox, Supervisor, UnsharedPages};
+use leakline_runtime::sandbox::{self, Failure, Inside, Pages, Sandbox, Supervisor};
 use leakline_system::micros;
 
 use crate::message::{Census, Freed, Message};
@@ -22,14 +22,14 @@ pub(crate) struct Brief<'a> {
     pub(crate) setting: Setting<'a>,
     /// The epoch of the census before.
     pub(crate) since: Epoch,
-    pub(crate) unshared: Option<UnsharedPages>,
+    pub(crate) pages: Option<&'a Pages>,
 }
 
 impl Brief<'_> {
     fn take_in_copy(&self, inside: &Inside<Message>) -> Census {
         let collector = inside.reading().collector_off();
         let mut program = Paused::in_copy(inside, self.books);
-        (program.since, program.unshared) = (self.since, self.unshared.as_ref());
+        (program.since, program.pages) = (self.since, self.pages);
         let setting = Setting { collector_off: !collector.was_on, ..self.setting };
         let (findings, plans) = leakline_heap::growth(&program, &setting);
         let plans = plans.into_iter().map(|plan| plan.map(|object| inside.ticket(object.0))).collect();
@@ -40,7 +40,7 @@ impl Brief<'_> {
         python::scope(gil, |scope| {
             let collector = scope.collector_off();
             let mut program = Paused::in_place(scope, self.books, self.setting.origins);
-            (program.since, program.unshared) = (self.since, self.unshared.as_ref());
+            (program.since, program.pages) = (self.since, self.pages);
             let most_bytes = room.for_census_in_place();
             let setting = Setting { in_place: true, collector_off: !collector.was_on, most_bytes, ..self.setting };
             let (findings, _) = leakline_heap::growth(&program, &setting);

@@ -1,10 +1,12 @@
 //! Begins each investigation, follows it from one safe point to the next, and records it.
 
+use std::sync::Arc;
+
 use leakline_heap::Setting;
-use leakline_ledger::{Books, Ledger, Pace};
+use leakline_ledger::{Books, Ledger, Pace, Sharing};
 use leakline_recording::{Investigation, Record};
 use leakline_runtime::python::Gil;
-use leakline_runtime::sandbox::{Failure, UnsharedPages};
+use leakline_runtime::sandbox::Failure;
 use leakline_steps::classify::Origins;
 use leakline_system::micros;
 
@@ -23,7 +25,7 @@ const HELD_STEP_MICROS: u64 = 100_000;
 const MOST_HELD_MICROS: u64 = 3_000_000;
 /// A copy has a processor of its own, if one is free, so only this part of its time counts against the budget.
 const COPY_TIME_SHARE: u64 = 8;
-/// Which pages are unshared is worth reading once a forked process has unshared this much.
+/// A census asks which objects lie on unshared pages once a forked process has unshared this much.
 const LEAST_UNSHARED: u64 = 2 << 20;
 
 /// An investigation that has begun.
@@ -31,6 +33,7 @@ struct Begun {
     moment: Moment,
     record: Investigation,
     room: Room,
+    sharing: Option<Arc<Sharing>>,
 }
 
 struct Running {
@@ -119,7 +122,7 @@ impl Investigator {
     /// Ends any copies at once, and records nothing of them.
     pub fn abandon(&mut self) {
         self.running = None;
-        self.books.with(|ledger| ledger.pace.is_investigating = false);
+        self.books.with(Ledger::copies_ended);
     }
 
     /// Waits for the investigation that is under way, so that its copies take no room.
@@ -137,21 +140,22 @@ impl Investigator {
         })?;
         let since = last.map(|last| last.moment.micros);
         let record = Investigation { micros: start, since, complete, sites, ..Investigation::default() };
-        let mut begun = Begun { moment, record, room };
+        let mut begun = Begun { moment, record, room, sharing: self.books.with(|ledger| ledger.read_sharing())? };
         let obstacle = room.obstacle().or(self.cannot_confine.then(|| Failure::NotConfined.reason()));
         let flight =
             obstacle.map_or_else(|| Flight::start(gil, &self.brief(&begun), room).map_err(Failure::reason), Err);
         begun.record.pause_micros = micros() - start;
         match flight {
             Ok(flight) => {
+                let sharing = begun.sharing.clone();
                 self.running = Some(Running { begun, flight, is_catching: false });
-                self.books.with(|ledger| ledger.pace.is_investigating = true)
+                self.books.with(|ledger| ledger.copies_began(sharing))
             }
             Err(reason) => self.finish_in_place(gil, begun, reason),
         }
     }
 
-    fn brief(&self, begun: &Begun) -> Brief<'_> {
+    fn brief<'a>(&'a self, begun: &'a Begun) -> Brief<'a> {
         let has_unshared = self.books.with(|ledger| ledger.unshared_bytes() >= LEAST_UNSHARED) == Some(true);
         let setting = Setting {
             origins: &self.origins,
@@ -162,7 +166,8 @@ impl Investigator {
             most_bytes: begun.room.for_census_in_copy(),
         };
         let since = self.last.as_ref().map(|last| last.moment.epoch).unwrap_or_default();
-        Brief { books: self.books, setting, since, unshared: has_unshared.then(UnsharedPages::read).flatten() }
+        let pages = begun.sharing.as_ref().filter(|_| has_unshared).map(|sharing| &sharing.pages);
+        Brief { books: self.books, setting, since, pages }
     }
 
     /// Takes what the copies send until they are gone or `deadline` has passed. The GIL is kept.
@@ -190,7 +195,7 @@ impl Investigator {
         let Landed { census, failure, micros: copy_micros } = flight.land();
         let unheld = copy_micros.saturating_sub(begun.record.pause_micros);
         self.books.with(|ledger| {
-            ledger.pace.is_investigating = false;
+            ledger.copies_ended();
             ledger.pace.budget.spent += unheld / COPY_TIME_SHARE;
         });
         self.cannot_confine |= failure == Some(Failure::NotConfined);
@@ -213,7 +218,7 @@ impl Investigator {
     }
 
     fn finish(&mut self, begun: Begun, census: Option<Census>, failure: Option<&str>) -> Option<()> {
-        let (start, Begun { moment, mut record, room }) = (micros(), begun);
+        let (start, Begun { moment, mut record, room, .. }) = (micros(), begun);
         if let Some(census) = census {
             let (accounted, before) = (census.findings.accounted, self.last.take());
             let last = Last::after(before.as_ref(), moment, describe(census, self.books, &mut record), accounted);

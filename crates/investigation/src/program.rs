@@ -3,7 +3,7 @@
 use leakline_heap::{Block, Frame, Program, Thread, Variable};
 use leakline_ledger::{Books, Epoch};
 use leakline_runtime::python::{FrameSnapshot, Obj, Scope};
-use leakline_runtime::sandbox::{Inside, UnsharedPages};
+use leakline_runtime::sandbox::{Inside, Pages};
 use leakline_steps::classify::{Origins, STANDARD_LIBRARY};
 
 use crate::message::Message;
@@ -20,14 +20,14 @@ pub(crate) struct Paused<'s> {
     torch: Option<Torch<'s>>,
     /// The epoch of the census before.
     pub(crate) since: Epoch,
-    pub(crate) unshared: Option<&'s UnsharedPages>,
+    pub(crate) pages: Option<&'s Pages>,
 }
 
 impl<'s> Paused<'s> {
     pub(crate) fn in_copy(inside: &'s Inside<Message>, books: &'s Books) -> Self {
         let scope = inside.reading();
         let torch = Torch::find(scope, Reach::Everything(inside));
-        Self { scope, books, copy: Some(inside), torch, since: Epoch::default(), unshared: None }
+        Self { scope, books, copy: Some(inside), torch, since: Epoch::default(), pages: None }
     }
 
     pub(crate) fn in_place(scope: &'s Scope, books: &'s Books, origins: &Origins) -> Self {
@@ -35,7 +35,7 @@ impl<'s> Paused<'s> {
         // tensor that is being freed. Neither is called by the standard library.
         let at_rest = scope.files_of_other_threads().iter().all(|file| origins.library(file) == Some(STANDARD_LIBRARY));
         let torch = Torch::find(scope, if at_rest { Reach::Gradients } else { Reach::Storages });
-        Self { scope, books, copy: None, torch, since: Epoch::default(), unshared: None }
+        Self { scope, books, copy: None, torch, since: Epoch::default(), pages: None }
     }
 }
 
@@ -89,7 +89,7 @@ impl<'s> Program<Live<'s>> for Paused<'s> {
     }
 
     fn is_unshared(&self, address: usize) -> bool {
-        self.unshared.is_some_and(|pages| pages.contains(address))
+        self.pages.is_some_and(|pages| pages.is_unshared(address))
     }
 
     /// `cache_info` builds its answer in Python, so the program itself is not asked.

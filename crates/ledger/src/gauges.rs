@@ -1,8 +1,11 @@
 //! The readings that cost too much to take at every step.
 
+use std::sync::Arc;
+
 use leakline_recording::{Gauge, Limits, Memory, Record, Resident};
 use leakline_runtime::hooks::{malloc, pymalloc};
 use leakline_runtime::os::resident_bytes;
+use leakline_runtime::sandbox::Pages;
 use leakline_steps::schedule::Budget;
 use leakline_system::{micros, process, thread_micros};
 
@@ -17,6 +20,13 @@ pub(super) struct Gauges {
     taken: u64,
     last: u64,
     inherited: Option<Inherited>,
+    before_copies: Option<Arc<Sharing>>,
+}
+
+/// What a forked process shared with its parent at one moment: page by page, and in bytes.
+pub struct Sharing {
+    pub pages: Pages,
+    inherited: u64,
 }
 
 /// The bytes that a forked process shared with its parent at the first reading, and at the latest.
@@ -31,7 +41,7 @@ impl Gauges {
     pub(super) fn new(forked: bool, investigations: u64) -> Self {
         let allowance = LEAST_ALLOWANCE + if forked { investigations / 6 } else { 0 };
         let budget = Budget { start: micros(), allowance, share: 500, spent: 0 };
-        Self { forked, budget, taken: 0, last: 0, inherited: None }
+        Self { forked, budget, taken: 0, last: 0, inherited: None, before_copies: None }
     }
 
     pub(super) fn withdraw_allowance(&mut self) {
@@ -51,14 +61,33 @@ impl Gauges {
 }
 
 impl Ledger {
-    /// A copy shares every page, so while one lives, a forked process cannot tell which it still shares with its parent.
-    pub(super) fn would_spoil_gauge(&self) -> bool {
-        self.gauges.forked && self.pace.is_investigating
+    /// Reads how a forked process shares its pages, before a copy is made.
+    pub fn read_sharing(&self) -> Option<Arc<Sharing>> {
+        let inherited = self.gauges.forked.then(|| process::resident(std::process::id(), true)?.inherited).flatten()?;
+        Some(Arc::new(Sharing { pages: Pages::read()?, inherited }))
+    }
+
+    pub fn copies_began(&mut self, sharing: Option<Arc<Sharing>>) {
+        (self.pace.is_investigating, self.gauges.before_copies) = (true, sharing);
+    }
+
+    pub fn copies_ended(&mut self) {
+        (self.pace.is_investigating, self.gauges.before_copies) = (false, None);
+    }
+
+    /// A copy shares every page, so while one lives, the kernel's totals do not say what is still the parent's.
+    fn resident(&self) -> Option<Resident> {
+        if !(self.gauges.forked && self.pace.is_investigating) {
+            return process::resident(std::process::id(), self.gauges.forked);
+        }
+        let (before, resident) = (self.gauges.before_copies.as_ref()?, process::resident(std::process::id(), false)?);
+        let inherited = before.inherited.saturating_sub(before.pages.bytes_unshared_since()?);
+        Some(Resident { inherited: Some(inherited.min(resident.anonymous)), ..resident })
     }
 
     pub(super) fn gauge(&mut self, now: u64, with_peak: bool) -> Option<Resident> {
         let start = thread_micros();
-        let resident = process::resident(std::process::id(), self.gauges.forked)?;
+        let resident = self.resident()?;
         let gauge = Gauge {
             micros: now,
             live: self.live(),

@@ -31,6 +31,7 @@ use crate::blocks::Peak;
 pub use crate::books::Books;
 use crate::codes::Codes;
 use crate::gauges::Gauges;
+pub use crate::gauges::Sharing;
 use crate::looks::Stacks;
 pub use crate::pace::{Pace, Wants};
 pub use crate::sites::SiteId;

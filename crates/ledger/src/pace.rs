@@ -60,13 +60,11 @@ struct MainStep {
 pub struct Pace {
     pub(crate) wants: Wants,
     wish: Option<Wish>,
-    /// The next investigation waits for these.
-    owed_gauges: u32,
     /// The loop that took the last step.
     stepping: Option<LoopId>,
     pub budget: Budget,
     /// Whether an investigation is under way, and so needs a safe point at each step.
-    pub is_investigating: bool,
+    pub(crate) is_investigating: bool,
     pub(crate) stopping: Option<u64>,
     /// Whether device totals must be asked for, since no hook reports them.
     pub polls_devices: bool,
@@ -95,7 +93,6 @@ impl Pace {
         Self {
             wants: Wants::default(),
             wish: None,
-            owed_gauges: 0,
             stepping: None,
             budget: Budget { start: micros(), allowance: setup.allowance, share: 400, spent: 0 },
             is_investigating: false,
@@ -133,9 +130,7 @@ impl Pace {
 
     /// The budget is asked anew, since the wish may have waited for an investigation that has used it up.
     pub fn wants_investigation(&self) -> bool {
-        self.wish.is_some_and(|wish| {
-            (self.owed_gauges == 0 || wish.claim == Claim::Urgent) && self.allows(wish.claim, micros())
-        })
+        self.wish.is_some_and(|wish| self.allows(wish.claim, micros()))
     }
 
     /// Whether one more, as the program ends, could still change the diagnosis of the loop that it was in.
@@ -185,7 +180,8 @@ impl Ledger {
         self.pace.looks.turn(ticks, computes, now);
         self.ask_for_look();
         let mut followed = self.pace.followed.remove(&id).unwrap_or_default();
-        if self.is_time_for_gauge(now, ticks, &mut followed) {
+        if !self.is_silent() && self.gauges.are_due(now, ticks >= followed.next_gauge) {
+            followed.next_gauge = self.gauges.next_turn(ticks);
             self.pace.wants.devices |= self.devices.is_empty() && computes && ticks.is_power_of_two();
             if let Some(resident) = self.gauge(now, false) {
                 let private = resident.anonymous - resident.inherited.unwrap_or(0);
@@ -212,22 +208,6 @@ impl Ledger {
             self.pace.stopping = Some(done);
             self.pace.wants.stop = Some(ThreadHandle::current());
         }
-    }
-
-    /// Readings that a copy would spoil are made up for in the steps after it.
-    fn is_time_for_gauge(&mut self, now: u64, ticks: u64, followed: &mut Followed) -> bool {
-        let is_scheduled = ticks >= followed.next_gauge;
-        if self.is_silent() || !self.gauges.are_due(now, is_scheduled || self.pace.owed_gauges > 0) {
-            self.pace.owed_gauges = 0;
-            return false;
-        }
-        if is_scheduled {
-            followed.next_gauge = self.gauges.next_turn(ticks);
-        }
-        let is_spoilt = self.would_spoil_gauge();
-        let owed = self.pace.owed_gauges;
-        self.pace.owed_gauges = if is_spoilt { owed + u32::from(is_scheduled) } else { owed.saturating_sub(1) };
-        !is_spoilt
     }
 
     /// True as host memory becomes short: when what has been added since the limits were last read would not

@@ -13,11 +13,12 @@ mod failure;
 mod inside;
 mod mailbox;
 mod maps;
+mod pages;
 mod start;
 mod supervisor;
 
 pub use failure::Failure;
 pub use inside::{Inside, Ticket};
-pub use maps::UnsharedPages;
+pub use pages::Pages;
 pub use start::{Sandbox, start};
 pub use supervisor::{Bounds, Supervisor};
