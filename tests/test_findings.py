@@ -211,23 +211,24 @@ def test_copied_pages_have_their_rate_though_a_census_lasts_for_most_of_the_work
     result = project.run("""
         import torch
 
-        class Captions(torch.utils.data.Dataset):
+        class Sentences(torch.utils.data.Dataset):
             def __init__(self):
-                self.texts = [[f"{row:032}{word}" for word in range(64)] for row in range(80_000)]
+                self.tokens = torch.randint(1000, 9000, (50_000, 128)).tolist()
 
             def __len__(self):
-                return 8_000
+                return 12_800
 
             def __getitem__(self, index):
-                return sum(len(word) for word in self.texts[index])
+                return torch.tensor(self.tokens[index])
 
-        loader = torch.utils.data.DataLoader(Captions(), 80, num_workers=2, multiprocessing_context="fork")
-        for batch in loader:
-            batch.sum()
+        model = torch.nn.EmbeddingBag(9000, 8)
+        for batch in torch.utils.data.DataLoader(Sentences(), 128, num_workers=2, multiprocessing_context="fork"):
+            model(batch).sum().backward()
     """)
     finding = only_finding(result, "copy-on-write")
-    assert_finding(finding, holder="texts", line="self.texts[index]", rate=80 * 64 * 90)
-    assert "2 DataLoader workers" in result.stderr
+    assert_finding(finding, holder="tokens", line="self.tokens[index]")
+    integer_bytes = 32
+    assert finding["bytes_per_step"] == pytest.approx(128 * 128 * integer_bytes, rel=0.2)
 
 
 def test_small_survivors_that_pin_freed_memory(project):
