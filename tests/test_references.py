@@ -1,5 +1,7 @@
 """No count of references and no lifetime differs because of leakline, even while it traces lines."""
 
+import sys
+
 import pytest
 from harness import OUTPUT_BYTES, TRAINING, assert_finding
 
@@ -11,6 +13,7 @@ def as_bare(project, *parts):
     return result
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="NumPy refuses to resize a global in a bare run too")
 def test_an_array_that_is_the_holder_can_be_resized_in_place(project):
     program = """
     import numpy as np
@@ -18,6 +21,19 @@ def test_an_array_that_is_the_holder_can_be_resized_in_place(project):
     for step in range(1, 50):
         history.resize(step * 100_000)
     print(history.size, isinstance(np.ndarray.resize, type(list.append)))
+    """
+    assert_finding(as_bare(project, program).top, holder="history", line="history.resize", rate=800_000)
+
+
+def test_a_local_array_that_is_the_holder_can_be_resized_in_place(project):
+    program = """
+    import numpy as np
+    def main():
+        history = np.zeros(0)
+        for step in range(1, 50):
+            history.resize(step * 100_000)
+        print(history.size)
+    main()
     """
     assert_finding(as_bare(project, program).top, holder="history", line="history.resize", rate=800_000)
 
