@@ -491,22 +491,3 @@ def test_the_program_keeps_its_main_module_and_its_own_sitecustomize(project):
     env = {"PYTHONPATH": os.fspath(project.folder / "site")}
     result = project.run(LEAK, program, env=env)
     assert_unharmed(result, project.bare(env=env).stdout)
-
-
-def test_an_object_that_stands_in_for_a_module_is_left_as_it_is(project):
-    program = """
-    import sys
-
-    class State:
-        def __init__(self):
-            self.text = b""
-
-    sys.modules["state"] = State()
-    for step in range(60):
-        sys.modules["state"].text += bytes(100_000)
-        others = [{"step": step} for _ in range(100)]
-        assert {sys.getrefcount(others[at]) for at in range(100)} == {2}
-    """
-    result = project.run(program)
-    assert_ended(result)
-    assert_finding(result.top, holder="text", line="text +=", rate=100_000)

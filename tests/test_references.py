@@ -117,3 +117,23 @@ def test_tensors_can_be_swapped_and_their_storage_is_not_shared(project):
     top = as_bare(project, TRAINING, program).top
     assert top["holder"] == "outputs"
     assert top["bytes_per_step"] == pytest.approx(OUTPUT_BYTES, rel=0.3)
+
+
+def test_an_object_that_stands_in_for_a_module_is_left_as_it_is(project):
+    program = """
+    import sys
+
+    class State:
+        def __init__(self):
+            self.text = b""
+
+    sys.modules["state"] = State()
+    for step in range(60):
+        sys.modules["state"].text += bytes(100_000)
+        others = [{"step": step} for _ in range(100)]
+        assert {sys.getrefcount(others[at]) for at in range(100)} == {2}
+    """
+    result = project.run(program)
+    assert (result.status, result.stdout) == (0, ""), result.stderr
+    assert "recording has stopped" not in result.stderr
+    assert_finding(result.top, holder="text", line="text +=", rate=100_000)
