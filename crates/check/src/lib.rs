@@ -155,6 +155,7 @@ fn merge(results: &[FileResult]) -> Report {
                 title: rule.summary.to_owned(),
                 label: Some(label.clone()),
                 holder: Some(holder.clone()),
+                holder_names: names_in(&holder),
                 why: rule.why.to_owned(),
                 help: rule.help.to_owned(),
                 location,
@@ -172,4 +173,9 @@ fn merge(results: &[FileResult]) -> Report {
         count => Report::new(Verdict::Leak, format!("{} in {files}", plural(count, "finding"))),
     };
     Report { findings, notes, ..report }
+}
+
+/// The names in a piece of source such as `self.outputs[0]`.
+pub fn names_in(source: &str) -> Vec<String> {
+    source.split(|it: char| !it.is_alphanumeric() && it != '_').filter(|it| !it.is_empty()).map(str::to_owned).collect()
 }

@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 use clap::{CommandFactory, Parser, Subcommand};
-use leakline_diagnose::Job;
+use leakline_diagnose::{Job, Settings};
 use leakline_recording::folder;
 use leakline_report::Report;
 
@@ -51,6 +51,9 @@ enum Command {
     Report {
         #[command(flatten)]
         output: Output,
+        /// Also list everything that was considered, with the reasons for and against
+        #[arg(long)]
+        explain: bool,
         /// A recording, or a folder of them, of which the latest is taken
         #[arg(default_value = folder::DEFAULT)]
         recording: PathBuf,
@@ -101,9 +104,9 @@ fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 fn dispatch(command: Command, words: &[OsString], installation: &Installation) -> Result<i32> {
     match command {
         Command::Run(arguments) => run::run(&arguments, words, installation),
-        Command::Report { output, recording } => {
+        Command::Report { output, explain, recording } => {
             let files = output.files.check(&[&recording])?;
-            output.present(&with_patches(&read(&recording)?), &files)
+            output.present(&with_patches(&read(&recording)?, explain), &files)
         }
         Command::Watch(arguments) => watch::watch(&arguments),
         Command::Snapshot { output, diff, files: snapshots } => {
@@ -129,8 +132,9 @@ fn read(recording: &Path) -> Result<Job> {
     Ok(Job::read(recording)?)
 }
 
-fn with_patches(job: &Job) -> Report {
-    let mut report = diagnose(job);
+fn with_patches(job: &Job, explains: bool) -> Report {
+    let settings = Settings { explains, ..Settings::default() };
+    let mut report = leakline_diagnose::diagnose(job, &settings, &leakline_check::is_suppressed);
     if let Some(invocation) = job.invocation() {
         patches::attach(&mut report, Path::new(&invocation.directory));
     }
@@ -138,5 +142,5 @@ fn with_patches(job: &Job) -> Report {
 }
 
 pub fn diagnose(job: &Job) -> Report {
-    leakline_diagnose::diagnose(job, &leakline_check::is_suppressed)
+    leakline_diagnose::diagnose(job, &Settings::default(), &leakline_check::is_suppressed)
 }

@@ -57,7 +57,7 @@ pub(crate) fn run(arguments: &Arguments, words: &[OsString], installation: &Inst
         for line in launch::unfollowed(recording) {
             say(&line);
         }
-        let mut report = crate::with_patches(&Job::read(recording)?);
+        let mut report = crate::with_patches(&Job::read(recording)?, false);
         if warning.given && report.verdict != Verdict::Leak {
             report
                 .notes

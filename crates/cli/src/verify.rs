@@ -38,7 +38,7 @@ impl Recorded {
         let job = crate::read(recording)?;
         let Invocation { command, directory } =
             job.invocation().filter(|it| !it.command.is_empty()).context("the recording does not say what was run")?;
-        Ok(Self { command, directory: directory.into(), report: crate::with_patches(&job) })
+        Ok(Self { command, directory: directory.into(), report: crate::with_patches(&job, false) })
     }
 }
 

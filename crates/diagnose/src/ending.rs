@@ -1,16 +1,15 @@
 //! How the program ended, and why, if it ran out of memory.
 
-use leakline_recording::{DeviceGauge, Memory, OutOfMemory, Phase, Site};
+use leakline_recording::{Blind, DeviceGauge, OutOfMemory, Phase, Site};
 use leakline_report::{Finding, Kind, Share, units};
 
-use crate::causes::{Cause, Space};
+use crate::Thresholds;
 use crate::job::Job;
+use crate::judge::Cause;
 use crate::process::Probed;
+use crate::space::Space;
 
 const SIGKILL: i32 = 9;
-const LEAST_SILENCE_MICROS: u64 = 1_000_000;
-/// What the CUDA context and its libraries commonly take. Only more than this is held against other users of a GPU.
-const USUAL_OUTSIDE: u64 = 1536 << 20;
 
 /// Linux's signals from 1 on. The real-time ones that follow have only numbers.
 const SIGNALS: [&str; 31] = [
@@ -37,11 +36,12 @@ pub(crate) fn was_oom_kill(job: &Job) -> bool {
 }
 
 /// Whether the main process was seen alive long after its last step, and ended well without a word of it.
-pub(crate) fn lost_track(job: &Job) -> bool {
+pub(crate) fn lost_track(job: &Job, thresholds: &Thresholds) -> bool {
     let silent = job.leader().filter(|leader| leader.steps > 0 && leader.stream.end.is_none());
     silent.and_then(|leader| Some((leader, job.launch_of(leader)?))).is_some_and(|(leader, launch)| {
-        let last = leader.active().1;
-        let patience = LEAST_SILENCE_MICROS.max(last.saturating_sub(leader.id.micros) / 10);
+        let last = leader.active().to;
+        let lifetime = last.saturating_sub(leader.id.micros) as f64;
+        let patience = (thresholds.least_silence * 1e6).max(lifetime * thresholds.trimmed_share) as u64;
         let later = launch.surveys.iter().filter(|survey| survey.micros.saturating_sub(last) > patience);
         let was_killed =
             job.parent(leader).is_some_and(|it| it.stream.killed_children.iter().any(|it| it.0 == leader.id.pid));
@@ -54,7 +54,7 @@ pub(crate) fn lost_track(job: &Job) -> bool {
 /// None if everything ended normally.
 pub(crate) fn describe(job: &Job) -> Option<String> {
     let at = |process: Option<&Probed>| match process
-        .map(|it| job.served_by(it).map_or(it.steps, |main| main.step_at(it.active().1) as u64))
+        .map(|it| job.served_by(it).map_or(it.steps, |main| main.step_at(it.active().to) as u64))
     {
         Some(step @ 1..) => format!(" at step {}", units::count(step)),
         _ => String::new(),
@@ -113,7 +113,7 @@ pub(crate) fn fatal_failure(job: &Job) -> Option<(&Probed, &OutOfMemory)> {
         // A launcher's child passes its exception to the parent, so there only the order of events tells.
         let failed = job.launch_of(process).and_then(|launch| launch.exit).is_some_and(|exit| exit.code != Some(0));
         let came_last =
-            process.stream.out_of_memory.as_ref().is_some_and(|failure| failure.micros > process.active().1);
+            process.stream.out_of_memory.as_ref().is_some_and(|failure| failure.micros > process.active().to);
         process
             .stream
             .end
@@ -124,14 +124,14 @@ pub(crate) fn fatal_failure(job: &Job) -> Option<(&Probed, &OutOfMemory)> {
 }
 
 /// Why memory ran out, if it did and no leak is to blame.
-pub(crate) fn shortage(job: &Job, causes: &[Cause<'_>]) -> Option<Finding> {
+pub(crate) fn shortage(job: &Job, causes: &[Cause<'_>], thresholds: &Thresholds) -> Option<Finding> {
     if let Some((process, failure)) = fatal_failure(job) {
         let leaked = causes
             .iter()
             .filter(|cause| matches!(cause.space, Space::Device(_)))
             .map(|cause| cause.rate * cause.process.steps as f64);
-        let enough = failure.requested.min(failure.device.reserved / 20) as f64;
-        return (leaked.sum::<f64>() < enough.max(1.0)).then(|| on_device(process, failure));
+        let enough = (failure.requested as f64).min(failure.device.reserved as f64 * thresholds.trimmed_share);
+        return (leaked.sum::<f64>() < enough.max(1.0)).then(|| on_device(process, failure, thresholds));
     }
     let raised = job.processes.iter().find(|it| it.stream.end.as_ref().is_some_and(|end| end.out_of_memory));
     let process = raised.or_else(|| job.leader().filter(|_| was_oom_kill(job))).filter(|_| causes.is_empty())?;
@@ -140,9 +140,9 @@ pub(crate) fn shortage(job: &Job, causes: &[Cause<'_>]) -> Option<Finding> {
         .gauges
         .last()
         .and_then(|gauge| gauge.devices.first())
-        .filter(|_| raised.is_some() && !process.stream.blind.is_empty());
-    let memory = polled.map_or(Space::Host, |device| Space::Device(device.index)).name();
-    let (why, help) = too_big(process.steps);
+        .filter(|_| raised.is_some() && process.stream.blind.contains(&Blind::DeviceBlocks));
+    let memory = process.name_of(polled.map_or(Space::Host, |device| Space::Device(device.index)));
+    let (why, help) = too_big(process.steps, thresholds);
     let location = process.stream.peak.iter().find_map(|site| site.stack.first()).map(|frame| process.locate(frame));
     Some(Finding {
         kind: Kind::Peak,
@@ -156,10 +156,10 @@ pub(crate) fn shortage(job: &Job, causes: &[Cause<'_>]) -> Option<Finding> {
     })
 }
 
-fn too_big(steps: u64) -> (String, String) {
+fn too_big(steps: u64, thresholds: &Thresholds) -> (String, String) {
     let why = match steps {
         0..=1 => "It ran out before the first step was done, so the model, the data or one batch does not fit.",
-        2..crate::LEAST_STEPS => "It ran out too early for growth to be judged, so most likely one step does not fit.",
+        _ if (steps as f64) < thresholds.least_steps => "It ran out too early for growth to be judged, so most likely one step does not fit.",
         _ => {
             "Earlier steps left nothing behind, so this one needed more than fits: a longer input, a larger batch, or a pass with gradients on."
         }
@@ -168,19 +168,19 @@ fn too_big(steps: u64) -> (String, String) {
     (why.to_owned(), help.to_owned())
 }
 
-fn on_device(process: &Probed, failure: &OutOfMemory) -> Finding {
+fn on_device(process: &Probed, failure: &OutOfMemory, thresholds: &Thresholds) -> Finding {
     let DeviceGauge { index, allocated, reserved, .. } = failure.device;
     let known = process.stream.gauges.iter().flat_map(|gauge| &gauge.devices).chain([&failure.device]);
     let capacity = known.filter(|device| device.index == index).find_map(|device| device.capacity);
-    let (name, request) = (Space::Device(index).name(), units::bytes(failure.requested));
+    let (name, request) = (process.name_of(Space::Device(index)), units::bytes(failure.requested));
     let (idle, unreserved) = (reserved.saturating_sub(allocated), capacity.unwrap_or(0).saturating_sub(reserved));
-    let (kind, title, (why, help)) = if unreserved > failure.requested.saturating_add(USUAL_OUTSIDE) {
+    let (kind, title, (why, help)) = if unreserved > failure.requested.saturating_add(thresholds.usual_outside_pytorch as u64) {
         let words = (
             format!("This process's PyTorch had reserved only {} of {}. Another process, or another library in this one, has at least {} of the rest.", units::bytes(reserved), units::bytes(capacity.unwrap_or(0)), units::bytes(unreserved - failure.requested)),
             "Look at `nvidia-smi` for other processes, such as an old run or a notebook. TensorFlow and JAX take most of a GPU unless told not to.".to_owned(),
         );
         (Kind::Native, format!("{name} refused {request}, because something else has its memory"), words)
-    } else if idle >= failure.requested.max(reserved / 10) {
+    } else if idle >= failure.requested.max((reserved as f64 * thresholds.least_idle_share) as u64) {
         let words = (
             format!(
                 "PyTorch had {} reserved and unused, but in pieces too small for this tensor, each pinned by a live one.",
@@ -194,7 +194,7 @@ fn on_device(process: &Probed, failure: &OutOfMemory) -> Finding {
         (
             Kind::Peak,
             format!("{name} refused {request} with {} in use: one step is too big", units::bytes(allocated)),
-            too_big(process.steps),
+            too_big(process.steps, thresholds),
         )
     };
     let location = failure.stack.first().map(|frame| process.locate(frame));
@@ -217,11 +217,7 @@ fn on_device(process: &Probed, failure: &OutOfMemory) -> Finding {
 pub(crate) fn shares(process: &Probed, sites: &[Site], causes: &[Cause<'_>]) -> Vec<Share> {
     let mut shares: Vec<Share> = Vec::new();
     for site in sites.iter().filter(|site| site.bytes > 0) {
-        let memory = match site.memory {
-            Memory::Device(index) => Space::Device(index),
-            Memory::Shared => Space::Shared,
-            _ => Space::Host,
-        };
+        let memory = process.name_of(Space::of(site.memory));
         let location = site.stack.first().map(|frame| process.locate(frame));
         let kept = causes
             .iter()
@@ -236,7 +232,7 @@ pub(crate) fn shares(process: &Probed, sites: &[Site], causes: &[Cause<'_>]) -> 
             (_, Phase::Loader) => ("batches".to_owned(), location),
             (_, Phase::Other) => ("other tensors".to_owned(), location),
         };
-        let share = Share { memory: memory.name(), what, location, bytes: site.bytes as u64 };
+        let share = Share { memory, what, location, bytes: site.bytes as u64 };
         match shares
             .iter_mut()
             .find(|it| (&it.memory, &it.what, &it.location) == (&share.memory, &share.what, &share.location))

@@ -1,10 +1,15 @@
 //! When growth will reach the limit that is nearest.
 
-use leakline_recording::LimitKind;
+use leakline_recording::{Gauge, LimitKind};
 use leakline_report::Forecast;
 
-use crate::causes::{Cause, Space};
+use crate::Settings;
 use crate::job::Job;
+use crate::judge::Cause;
+use crate::process::{Probed, extend};
+use crate::shape::{Density, Sample, Shape};
+use crate::space::Space;
+use crate::step_loop::Window;
 
 pub(crate) fn limit_name(kind: LimitKind) -> &'static str {
     match kind {
@@ -15,58 +20,81 @@ pub(crate) fn limit_name(kind: LimitKind) -> &'static str {
     }
 }
 
+struct Candidate {
+    limit: String,
+    limit_bytes: Option<u64>,
+    steps: f64,
+}
+
 /// Counted from the end of the growth that was seen. `all` has every cause, since those on one host share its memory.
-pub(crate) fn of(job: &Job, cause: &Cause<'_>, all: &[Cause<'_>]) -> Option<Forecast> {
-    let process = cause.process;
+pub(crate) fn of(job: &Job, cause: &Cause<'_>, all: &[Cause<'_>], settings: &Settings) -> Option<Forecast> {
+    let (process, window) = (cause.process, cause.window);
     let main = job.served_by(process).unwrap_or(process);
-    let steps_since = |micros: u64| (main.step_at(cause.window.1) - main.step_at(micros)).max(0.0);
-    let own = || all.iter().filter(|other| std::ptr::eq(other.process, process));
+    let steps_since = |micros: u64| (main.step_at(window.to) - main.step_at(micros)).max(0.0);
+    let is_own = |other: &&Cause<'_>| std::ptr::eq(other.process, process);
     let mut candidates = Vec::new();
     if let Space::Device(index) = cause.space {
-        let gauge = *process.gauges((0, cause.window.1)).last()?;
+        let gauge = *process.gauges(Window { from: 0, ..window }).last()?;
         let device = gauge.devices.iter().find(|device| device.index == index)?;
-        let rate: f64 = own().filter(|other| other.space == cause.space).map(|other| other.rate).sum();
+        let rate: f64 = all.iter().filter(is_own).filter(|it| it.space == cause.space).map(|it| it.rate).sum();
         let outside = crate::summary::outside_pytorch(job, process, device).unwrap_or(0);
         // It is the step's peak that fails, not its floor.
         let room = device.capacity?.saturating_sub(device.peak.saturating_add(outside));
-        candidates.push((cause.space.name(), device.capacity, room as f64 / rate - steps_since(gauge.micros)));
+        let steps = room as f64 / rate - steps_since(gauge.micros);
+        candidates.push(Candidate { limit: process.name_of(cause.space), limit_bytes: device.capacity, steps });
     } else {
-        let reading =
-            process.stream.limits.iter().rfind(|it| it.micros <= cause.window.1).or(process.stream.limits.first())?;
+        let limits = &process.stream.limits;
+        let reading = limits.iter().rfind(|it| it.micros <= window.to).or(limits.first())?;
         for limit in reading.limits.iter().filter(|limit| cause.uses(limit.kind) > 0.0) {
-            let counted = limit.kind == LimitKind::Descriptors;
-            let shares_it = |other: &&Cause<'_>| {
-                if counted {
-                    std::ptr::eq(other.process, process)
-                } else {
-                    other.process.id.launch == process.id.launch
-                }
-            };
-            let rate: f64 = all.iter().filter(shares_it).map(|other| other.uses(limit.kind)).sum();
+            let is_counted = limit.kind == LimitKind::Descriptors;
+            let shares_it = |it: &&Cause<'_>| if is_counted { is_own(it) } else { it.process.id.launch == process.id.launch };
+            let mut rate: f64 = all.iter().filter(shares_it).map(|other| other.uses(limit.kind)).sum();
+            if matches!(limit.kind, LimitKind::Ram | LimitKind::Cgroup) {
+                // The limit counts resident memory, which also has the holes that a leak leaves, and filling buffers.
+                let live: f64 = all.iter().filter(is_own).map(|other| other.uses(limit.kind)).sum();
+                rate *= (resident_rate(process, main, window, settings).unwrap_or(0.0) / live).max(1.0);
+            }
             let steps = limit.headroom() as f64 / rate - steps_since(reading.micros);
-            candidates.push((limit_name(limit.kind).to_owned(), (!counted).then_some(limit.capacity), steps));
+            let limit_bytes = (!is_counted).then_some(limit.capacity);
+            candidates.push(Candidate { limit: limit_name(limit.kind).to_owned(), limit_bytes, steps });
         }
     }
-    let (limit, limit_bytes, steps) = candidates.into_iter().min_by(|one, other| one.2.total_cmp(&other.2))?;
-    let never =
-        cause.collectable || cause.finding.ceiling_bytes.is_some_and(|ceiling| (ceiling as f64) < steps * cause.rate);
-    let paused: u64 = process
-        .stream
-        .investigations
-        .iter()
-        .filter(|it| (cause.window.0..cause.window.1).contains(&it.micros))
-        .fold(0, |sum, it| it.pause_micros.saturating_add(sum));
-    let seconds_each =
-        (cause.window.1 - cause.window.0).saturating_sub(paused) as f64 / 1e6 / steps_since(cause.window.0).max(1.0);
+    let Candidate { limit, limit_bytes, steps } = candidates.into_iter().min_by(|one, other| one.steps.total_cmp(&other.steps))?;
     let has_run_out = match cause.space {
         Space::Device(_) => crate::ending::fatal_failure(job).is_some(),
         _ => limit_bytes.is_some() && crate::ending::was_oom_kill(job),
     };
     let steps = if has_run_out { 0.0 } else { steps.max(0.0) };
-    (!never).then_some(Forecast {
+    let stops_first = cause.finding.ceiling_bytes.is_some_and(|ceiling| (ceiling as f64) < steps * cause.rate)
+        || steps_to_the_end(main, window).is_some_and(|left| left < steps);
+    let investigations = process.stream.investigations.iter().filter(|it| window.contains(it.micros));
+    let paused = investigations.fold(0, |sum, it| it.pause_micros.saturating_add(sum));
+    let seconds_each = window.to.saturating_sub(window.from).saturating_sub(paused) as f64 / 1e6 / steps_since(window.from).max(1.0);
+    (!cause.is_garbage() && !stops_first).then_some(Forecast {
         limit,
         limit_bytes,
         steps_left: Some(steps as u64),
         seconds_left: Some(steps * seconds_each),
     })
+}
+
+/// For each of `main`'s steps.
+fn resident_rate(process: &Probed, main: &Probed, window: Window, settings: &Settings) -> Option<f64> {
+    let mut series = Vec::new();
+    for Gauge { micros, resident, .. } in process.gauges(window) {
+        let value = resident.anonymous.saturating_sub(resident.inherited.unwrap_or(0)) as f64;
+        extend(&mut series, Sample { step: main.step_at(*micros), value });
+    }
+    Some(Shape::of(&series, Density::Dense, &settings.thresholds).growing()?.rate)
+}
+
+/// The steps from the end of `window` to that of the outermost loop, if its length is known.
+fn steps_to_the_end(main: &Probed, window: Window) -> Option<f64> {
+    let readings: Vec<(f64, f64)> =
+        main.gauges(window).iter().map(|it| Some((main.step_at(it.micros), it.turns_left? as f64))).collect::<Option<_>>()?;
+    // A count that starts over belongs to a loop that something unseen repeats.
+    readings.is_sorted_by(|earlier, later| earlier.1 >= later.1).then_some(())?;
+    let (&(first_step, first_left), &(step, left)) = readings.first().zip(readings.last())?;
+    let steps_per_turn = (step - first_step) / Some(first_left - left).filter(|&turns| turns > 0.0)?;
+    Some((left + 1.0) * steps_per_turn - (main.step_at(window.to) - step))
 }

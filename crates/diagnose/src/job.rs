@@ -138,11 +138,15 @@ impl Job {
         self.launches.iter().find(|stream| stream.launch.as_ref().is_some_and(|it| it.launch == process.id.launch))
     }
 
+    pub(crate) fn is_rank(&self, process: &Probed) -> bool {
+        process.id.rank.is_some() && !process.stream.worker && self.served_by(process).is_none()
+    }
+
     /// "main process", "rank 3", "DataLoader worker (pid 412)".
     pub(crate) fn describe(&self, process: &Probed) -> String {
         match (process.stream.worker, process.id.rank) {
             (true, _) => format!("DataLoader worker (pid {})", process.id.pid),
-            (false, Some(rank)) if self.served_by(process).is_none() => format!("rank {rank}"),
+            (false, Some(rank)) if self.is_rank(process) => format!("rank {rank}"),
             _ if self.parent(process).is_some() => format!("process {}", process.id.pid),
             _ => "main process".to_owned(),
         }

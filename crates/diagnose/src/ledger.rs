@@ -4,6 +4,7 @@ use leakline_recording::Gauge;
 use leakline_report::Ledger;
 
 use crate::job::Job;
+use crate::step_loop::Window;
 
 /// A reading in the ledger's parts. Only the difference of two means anything, since counting starts with the probe.
 pub(crate) fn parts(gauge: &Gauge) -> Ledger {
@@ -50,13 +51,11 @@ pub(crate) fn of(job: &Job, steps: (f64, f64)) -> Option<Ledger> {
     for process in &job.processes {
         let served = job.served_by(process);
         let main = served.unwrap_or(process);
-        let warm = process.main_loop().map_or(u64::MAX, |it| {
-            process.loops.iter().map(|it| it.window().0).filter(|&start| start > 0).min().unwrap_or(it.window().0)
-        });
-        let mut gauges = process.gauges((warm, process.active().1));
+        let warm = process.loops.iter().filter(|it| it.turns > 1).map(|it| it.window().from).min();
+        let mut gauges = process.gauges(Window { from: warm.unwrap_or(u64::MAX), ..process.active() });
         gauges.retain(|gauge| (steps.0..=steps.1).contains(&main.step_at(gauge.micros).floor()));
         // A worker that has ended has given everything back.
-        let lasted = served.is_none() || main.step_at(process.active().1) >= 0.75 * steps.1.min(main.steps as f64);
+        let lasted = served.is_none() || main.step_at(process.active().to) >= 0.75 * steps.1.min(main.steps as f64);
         let (true, [first, .., last]) = (lasted, &gauges[..]) else { continue };
         let mut growth = combine(&parts(last), &parts(first), |last, first| last - first);
         if served.is_some() {

@@ -2,27 +2,41 @@
 
 use std::collections::BTreeMap;
 
-use leakline_report::{Kind, Note, units};
+use leakline_report::{Considered, Note, units};
 
-use crate::causes::{self, Cause, Space};
 use crate::job::Job;
+use crate::judge::{self, Cause, Remark};
 use crate::process::Probed;
-use crate::{LEAST_STEPS, forecast};
+use crate::step_loop::Window;
+use crate::{Settings, forecast, words};
 
-/// The findings, largest first, and the notes.
-pub(crate) fn all_causes(job: &Job) -> (Vec<Cause<'_>>, Vec<Note>) {
-    let (mut all, mut notes) = (Vec::new(), Vec::<Note>::new());
+pub(crate) struct Merged<'a> {
+    /// Largest first.
+    pub(crate) causes: Vec<Cause<'a>>,
+    pub(crate) notes: Vec<Note>,
+    pub(crate) doubts: Vec<String>,
+    pub(crate) considered: Vec<Considered>,
+}
+
+pub(crate) fn all<'a>(job: &'a Job, settings: &'a Settings) -> Merged<'a> {
+    let (mut all, mut remarks, mut doubts, mut considered) = (Vec::new(), Vec::<Remark>::new(), Vec::new(), Vec::new());
     let any_computes = job.processes.iter().any(Probed::computes);
     let mut recycled: f64 = 0.0;
-    for process in job.processes.iter().filter(|process| process.steps >= LEAST_STEPS) {
+    for process in job.processes.iter().filter(|process| process.steps as f64 >= settings.thresholds.least_steps) {
         let served = job.served_by(process);
         // A process that only prepares data, before or apart from the training, is meant to fill up.
-        if any_computes && !process.computes() && served.is_none_or(|main| main.active().0 > process.active().1) {
+        let prepares = any_computes && !process.computes() && served.is_none_or(|main| main.active().from > process.active().to);
+        let is_recycled = served.is_some_and(|main| is_recycled(job, process, main, settings));
+        let judgement = judge::process(process, settings);
+        considered.extend(judgement.considered.into_iter().map(|mut subject| {
+            words::explanation::place(&mut subject, job.describe(process), prepares, is_recycled);
+            subject
+        }));
+        if prepares {
             continue;
         }
-        let found = causes::find(process);
-        for mut cause in found.causes {
-            if served.is_some_and(|main| is_recycled(job, process, main)) {
+        for mut cause in judgement.causes {
+            if is_recycled {
                 recycled = recycled.max(cause.rate * process.steps as f64);
                 continue;
             }
@@ -31,19 +45,14 @@ pub(crate) fn all_causes(job: &Job) -> (Vec<Cause<'_>>, Vec<Note>) {
                 (cause.rate * pace, cause.descriptors * pace, cause.threads * pace);
             all.push(cause);
         }
-        // Each rank and each worker would say the same again, in other figures.
-        let wording = |note: &Note| note.text.replace(|it: char| it.is_ascii_digit() || it == '.' || it == ',', "");
-        for note in found.notes {
-            notes.extend(notes.iter().all(|known| wording(known) != wording(&note)).then_some(note));
+        doubts.extend(judgement.doubts.into_iter().filter(|_| !is_recycled));
+        for remark in judgement.remarks {
+            remarks.extend(remarks.iter().all(|known| known.topic != remark.topic).then_some(remark));
         }
     }
-    if recycled > 0.0 {
-        notes.push(Note::new(format!(
-            "Each worker grows by up to {} and gives it back when it ends with its epoch: not a leak, though it would be with `persistent_workers=True`.",
-            units::bytes(recycled as u64)
-        )));
-    }
-    let forecasts: Vec<_> = all.iter().map(|cause| forecast::of(job, cause, &all)).collect();
+    let mut notes: Vec<Note> = remarks.into_iter().map(|remark| remark.note).collect();
+    notes.extend((recycled > 0.0).then(|| words::notes::recycled(recycled)));
+    let forecasts: Vec<_> = all.iter().map(|cause| forecast::of(job, cause, &all, settings)).collect();
     let mut groups: BTreeMap<_, Vec<Cause<'_>>> = BTreeMap::new();
     for (mut cause, forecast) in all.into_iter().zip(forecasts) {
         cause.finding.forecast = forecast;
@@ -53,25 +62,25 @@ pub(crate) fn all_causes(job: &Job) -> (Vec<Cause<'_>>, Vec<Note>) {
     }
     let mut merged: Vec<Cause<'_>> = groups.into_values().map(|group| merged(job, group)).collect();
     merged.sort_by(|one, other| other.rate.total_cmp(&one.rate));
-    (merged, notes)
+    Merged { causes: merged, notes, doubts, considered }
 }
 
 /// Whether the helper is one of a series, each of which takes its memory with it when it ends.
-fn is_recycled(job: &Job, helper: &Probed, main: &Probed) -> bool {
-    let (start, end) = (helper.id.micros, helper.active().1);
+fn is_recycled(job: &Job, helper: &Probed, main: &Probed, settings: &Settings) -> bool {
+    let (start, end) = (helper.id.micros, helper.active().to);
     let share = (main.step_at(end) - main.step_at(start)) / main.steps as f64;
     let is_sibling = |it: &&Probed| {
         it.id.launch == helper.id.launch && it.id.parent == helper.id.parent && it.stream.worker == helper.stream.worker
     };
     let in_turn =
-        |it: &Probed| it.steps > 0 && (it.id.micros > end || (it.stream.end.is_some() && it.active().1 < start));
-    share < 0.6 && job.processes.iter().filter(is_sibling).any(in_turn)
+        |it: &Probed| it.steps > 0 && (it.id.micros > end || (it.stream.end.is_some() && it.active().to < start));
+    share < settings.thresholds.recycled_share && job.processes.iter().filter(is_sibling).any(in_turn)
 }
 
 /// The helper's steps for each of the main process's. It starts ahead, so the first of its steps are left out.
-fn pace(helper: &Probed, main: &Probed, window: (u64, u64)) -> f64 {
-    let from = window.0.max(main.main_loop().map_or(0, |it| it.window().0)).min(window.1);
-    let steps = |process: &Probed| process.step_at(window.1) - process.step_at(from);
+fn pace(helper: &Probed, main: &Probed, window: Window) -> f64 {
+    let from = window.from.max(main.main_loop().map_or(0, |it| it.window().from)).min(window.to);
+    let steps = |process: &Probed| process.step_at(window.to) - process.step_at(from);
     if steps(main) >= 2.0 && steps(helper) > 0.0 { steps(helper) / steps(main) } else { 1.0 }
 }
 
@@ -111,9 +120,9 @@ fn merged<'a>(job: &Job, mut group: Vec<Cause<'a>>) -> Cause<'a> {
         many => Some(format!("each of {} ranks", units::count(many.len() as u64))),
     };
     cause.rate = rate;
-    cause.finding.title = title(&cause);
+    cause.finding.title = words::title(&cause);
     cause.finding.since_step =
-        Some(job.served_by(cause.process).unwrap_or(cause.process).step_at(cause.window.0) as u64);
+        Some(job.served_by(cause.process).unwrap_or(cause.process).step_at(cause.window.from) as u64);
     let finding = &mut cause.finding;
     finding.process = helpers.into_iter().chain(on_ranks).reduce(|helpers, ranks| format!("{helpers} of {ranks}"));
     finding.ceiling_bytes = finding.ceiling_bytes.map(|ceiling| ceiling.saturating_mul(each));
@@ -124,29 +133,4 @@ fn merged<'a>(job: &Job, mut group: Vec<Cause<'a>>) -> Cause<'a> {
         .map(|proof| if each > 1 && proven > 0 { format!("in one of them, {proof}") } else { proof });
     (finding.proven_bytes, finding.forecast, finding.ranks) = ((proven > 0).then_some(proven), soonest, ranks);
     cause
-}
-
-fn title(cause: &Cause<'_>) -> String {
-    let rate = units::bytes(cause.rate as u64);
-    let what = if matches!(cause.space, Space::Device(_)) {
-        cause.space.name()
-    } else {
-        format!("{} memory", cause.space.name())
-    };
-    let counted = |rate: f64, noun: &str| match rate {
-        ..=0.0 => None,
-        ..0.75 => Some(format!("a {noun} every {:.0} steps", 1.0 / rate)),
-        _ => Some(format!("{} per step", units::plural(rate.round() as u64, noun))),
-    };
-    let resource = counted(cause.threads, "thread").or_else(|| counted(cause.descriptors, "file"));
-    match (cause.finding.kind, resource) {
-        (Kind::Cycle, _) if cause.collectable => {
-            format!("garbage in {what} piles up by {rate} per step between collections")
-        }
-        (Kind::Fragmentation, _) => format!("freed memory that malloc cannot reuse grows {rate} per step"),
-        (Kind::CopyOnWrite, _) => format!("pages copied from the parent grow {rate} per step"),
-        (_, Some(resource)) if cause.rate < 1024.0 => format!("the program keeps {resource}"),
-        (_, Some(resource)) => format!("{what} grows {rate} per step, with {resource}"),
-        _ => format!("{what} grows {rate} per step"),
-    }
 }

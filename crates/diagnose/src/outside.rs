@@ -5,15 +5,11 @@ use std::collections::BTreeMap;
 use leakline_recording::{LimitKind, Observed, Resident, Stream, Survey};
 use leakline_report::{Finding, Forecast, Kind, Note, Report, Series, Timeline, Verdict, units};
 
+use crate::Thresholds;
 use crate::forecast::limit_name;
 use crate::job::Job;
-use crate::trend::{self, Rise};
-
-/// Resident memory wanders, and from outside nothing vouches for a rise, so it must be large and long.
-const LEAST_GROWTH: f64 = 16e6;
-const LEAST_MOVES: usize = 8;
-const LEAST_SURVEYS: usize = 10;
-const LEAST_COUNT: f64 = 16.0;
+use crate::shape::{Density, Rise, Sample, Shape};
+use crate::step_loop::Window;
 
 /// One process's readings, with their times in seconds.
 struct History<'a> {
@@ -42,18 +38,18 @@ fn private(resident: &Resident) -> u64 {
 }
 
 /// A rise that lasts to the end. Readings come faster than steps, so the floor may be level between its moves.
-fn lasting_rise(points: impl Iterator<Item = (f64, f64)>, least: f64) -> Option<Rise> {
-    let points: Vec<_> = points.collect();
-    let numbered: Vec<_> = points.iter().zip(0..).map(|(point, at)| (f64::from(at), point.1)).collect();
-    let rise =
-        trend::rise(&numbered).filter(|rise| !rise.levelled && rise.growth >= least && rise.moves >= LEAST_MOVES)?;
-    let span = points[rise.end].0 - points[rise.start].0;
-    (span > 0.0).then(|| Rise { rate: rise.rate * (rise.end - rise.start) as f64 / span, ..rise })
+fn lasting_rise(points: impl Iterator<Item = (f64, f64)>, least: f64, thresholds: &Thresholds) -> Option<Rise> {
+    let (times, samples): (Vec<f64>, Vec<Sample>) =
+        points.zip(0..).map(|((time, value), at)| (time, Sample { step: f64::from(at), value })).unzip();
+    let mut rise = Shape::of(&samples, Density::Dense, thresholds).growing()?;
+    let seconds = times[rise.until as usize] - times[rise.since as usize];
+    rise.rate *= (rise.until - rise.since) / seconds;
+    (seconds > 0.0 && rise.growth >= least && rise.moves as f64 >= thresholds.steady_moves).then_some(rise)
 }
 
 impl History<'_> {
-    fn rise(&self, value: fn(&Resident) -> u64, least: f64) -> Option<Rise> {
-        lasting_rise(self.readings.iter().map(|(time, resident)| (*time, value(resident) as f64)), least)
+    fn rise(&self, value: fn(&Resident) -> u64, least: f64, thresholds: &Thresholds) -> Option<Rise> {
+        lasting_rise(self.readings.iter().map(|(time, resident)| (*time, value(resident) as f64)), least, thresholds)
     }
 }
 
@@ -69,13 +65,13 @@ fn per_minute(rate: f64) -> String {
 }
 
 /// Sentences on processes that grew while the probe saw no steps in them, and on processes that pile up.
-pub(crate) fn unprobed_growth(job: &Job, launch: &Stream) -> Vec<String> {
+pub(crate) fn unprobed_growth(job: &Job, launch: &Stream, thresholds: &Thresholds) -> Vec<String> {
     let id = launch.launch.as_ref().map_or("", |launch| launch.launch.as_str());
     let unseen = |pid: &u32| {
         job.process(id, *pid, u64::MAX).is_none_or(|process| process.steps == 0 && process.stream.versions.len() < 2)
     };
     let growing = histories(launch).into_iter().filter(|(pid, _)| unseen(pid)).filter_map(|(_, history)| {
-        let rise = history.rise(private, 8.0 * LEAST_GROWTH)?;
+        let rise = history.rise(private, thresholds.least_unprobed, thresholds)?;
         Some(format!(
             "{} grew by {}, at {}, but leakline saw no steps in it and cannot say why.",
             history.name,
@@ -87,10 +83,10 @@ pub(crate) fn unprobed_growth(job: &Job, launch: &Stream) -> Vec<String> {
 }
 
 /// Child processes that are started and never end, or never waited for.
-pub(crate) fn piling_processes(launch: &Stream, window: (u64, u64)) -> Option<Finding> {
-    let surveys = launch.surveys.iter().filter(|survey| (window.0..=window.1).contains(&survey.micros));
+pub(crate) fn piling_processes(launch: &Stream, window: Window, thresholds: &Thresholds) -> Option<Finding> {
+    let surveys = launch.surveys.iter().filter(|survey| window.contains(survey.micros));
     let counts = surveys.map(|survey| (seconds(launch, survey), survey.process_count as f64));
-    let rise = lasting_rise(counts, LEAST_COUNT)?;
+    let rise = lasting_rise(counts, thresholds.least_resources, thresholds)?;
     Some(Finding {
         kind: Kind::Resource,
         memory: Some("host".to_owned()),
@@ -103,6 +99,7 @@ pub(crate) fn piling_processes(launch: &Stream, window: (u64, u64)) -> Option<Fi
 
 /// Diagnoses a job that has no probe. `rerun` is the command that would find the line.
 pub fn diagnose_from_outside(stream: &Stream, rerun: &str) -> Report {
+    let thresholds = &Thresholds::default();
     let Some(last) = stream.surveys.last() else {
         return Report::new(Verdict::Inconclusive, "the process ended before it could be watched");
     };
@@ -120,19 +117,19 @@ pub fn diagnose_from_outside(stream: &Stream, rerun: &str) -> Report {
             }));
         };
         let memory = [LimitKind::Ram, LimitKind::Cgroup, LimitKind::SharedMemory];
-        let grown = history.rise(|it| it.anonymous, LEAST_GROWTH);
+        let grown = history.rise(|it| it.anonymous, thresholds.least_from_outside, thresholds);
         let kind = if grown.is_some() { Kind::Object } else { Kind::CopyOnWrite };
-        add(kind, "host", &memory[..2], history.rise(private, LEAST_GROWTH), &|rate| {
+        add(kind, "host", &memory[..2], history.rise(private, thresholds.least_from_outside, thresholds), &|rate| {
             format!("private memory grows {}", per_minute(rate))
         });
-        add(Kind::SharedMemory, "shared", &memory, history.rise(|it| it.shared, LEAST_GROWTH), &|rate| {
+        add(Kind::SharedMemory, "shared", &memory, history.rise(|it| it.shared, thresholds.least_from_outside, thresholds), &|rate| {
             format!("shared memory grows {}", per_minute(rate))
         });
-        let files = history.rise(|it| it.descriptors, LEAST_COUNT);
+        let files = history.rise(|it| it.descriptors, thresholds.least_resources, thresholds);
         add(Kind::Resource, "host", &[LimitKind::Descriptors], files, &|rate| {
             format!("open files grow by {:.0} per minute", rate * 60.0)
         });
-        add(Kind::Resource, "host", &[], history.rise(|it| it.threads, LEAST_COUNT), &|rate| {
+        add(Kind::Resource, "host", &[], history.rise(|it| it.threads, thresholds.least_resources, thresholds), &|rate| {
             format!("threads grow by {:.0} per minute", rate * 60.0)
         });
     }
@@ -153,12 +150,12 @@ pub fn diagnose_from_outside(stream: &Stream, rerun: &str) -> Report {
     };
     let mut findings: Vec<Finding> =
         rated.iter().map(|(finding, kinds, _)| Finding { forecast: forecast(kinds), ..finding.clone() }).collect();
-    findings.extend(device_growth(stream));
+    findings.extend(device_growth(stream, thresholds));
     for finding in &mut findings {
         "It rose throughout, and it is not page cache. From outside, a leak cannot be told from a buffer that is still filling.".clone_into(&mut finding.why);
         finding.help = format!("To find the holder and the line, run `{rerun}`.");
     }
-    findings.extend(piling_processes(stream, (0, u64::MAX)));
+    findings.extend(piling_processes(stream, Window { from: 0, to: u64::MAX }, thresholds));
     let watched = format!(
         "{} in {}",
         if histories.len() == 1 { "1 process".to_owned() } else { format!("{} processes", histories.len()) },
@@ -166,7 +163,7 @@ pub fn diagnose_from_outside(stream: &Stream, rerun: &str) -> Report {
     );
     let mut report = match findings.first() {
         Some(first) => Report::new(Verdict::Leak, first.title.clone()),
-        None if stream.surveys.len() < LEAST_SURVEYS => {
+        None if (stream.surveys.len() as f64) < thresholds.least_surveys => {
             Report::new(Verdict::Inconclusive, format!("too little was seen of {watched}: watch for longer"))
         }
         None => Report::new(
@@ -176,7 +173,7 @@ pub fn diagnose_from_outside(stream: &Stream, rerun: &str) -> Report {
     };
     let cached = histories
         .values()
-        .filter_map(|history| history.rise(|it| it.file, LEAST_GROWTH))
+        .filter_map(|history| history.rise(|it| it.file, thresholds.least_from_outside, thresholds))
         .map(|rise| rise.growth as u64)
         .max();
     report.notes.extend(cached.map(|bytes| Note::new(page_cache_note(bytes))));
@@ -192,14 +189,14 @@ pub fn diagnose_from_outside(stream: &Stream, rerun: &str) -> Report {
     Report { findings, seconds: Some(seconds(stream, last)), ..report }
 }
 
-fn device_growth(stream: &Stream) -> Vec<Finding> {
+fn device_growth(stream: &Stream, thresholds: &Thresholds) -> Vec<Finding> {
     let cards = stream.surveys.last().into_iter().flat_map(|survey| survey.cards.iter().enumerate());
     let finding = |(index, card): (usize, &leakline_recording::Card)| {
         let used = stream
             .surveys
             .iter()
             .filter_map(|survey| Some((seconds(stream, survey), survey.cards.get(index)?.used_by_job as f64)));
-        let rise = lasting_rise(used, 8.0 * LEAST_GROWTH)?;
+        let rise = lasting_rise(used, thresholds.least_unprobed, thresholds)?;
         let seconds_left = Some(card.capacity.saturating_sub(card.used) as f64 / rise.rate);
         let name = format!("cuda:{index}");
         let forecast =

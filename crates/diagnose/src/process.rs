@@ -1,40 +1,42 @@
 //! One probed process, cut down to what diagnosis needs, so that a thousand of them fit in memory.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use leakline_recording::{Frame, Gauge, Loop, Process, Stream, Tick};
+use leakline_recording::{Frame, Gauge, Process, Stream};
 use leakline_report::Location;
 
-use crate::step_loop::{Point, StepLoop};
+use crate::clock::{self, Clock, Moment};
+use crate::shape::Sample;
+use crate::space::Space;
+use crate::step_loop::{Point, Sort, StepLoop, Window};
 
 const MOST_GAUGES: usize = 256;
-/// Fewer steps than this in the main thread may be only a warm-up for other threads.
-const MAIN_STEPS: usize = 12;
+const MOST_READINGS: usize = 1024;
 
 pub(crate) struct Probed {
     pub(crate) id: Process,
-    /// Without its ticks.
+    /// Without its ticks and its readings.
     pub(crate) stream: Stream,
     pub(crate) loops: Vec<StepLoop>,
     pub(crate) steps: u64,
-    /// Times and step numbers, rising.
-    clock: Vec<(u64, u64)>,
+    /// What each meter read, by its id.
+    pub(crate) metered: BTreeMap<u32, Vec<Sample>>,
+    clock: Clock,
 }
 
-/// The ticks that are steps. If the main thread takes steps, another thread's loop only serves them, unless it runs a
-/// model at another time.
-fn steps_among(mut ticks: Vec<Tick>, loops: &BTreeMap<u32, Loop>) -> Vec<Tick> {
-    ticks.retain(|tick| loops.get(&tick.loop_id).is_some_and(|entry| entry.counts));
-    let mut in_main = ticks.iter().filter(|tick| !loops[&tick.loop_id].side_thread);
-    if let (Some(first), Some(_), Some(last)) = (in_main.next(), in_main.nth(MAIN_STEPS), in_main.next_back()) {
-        let serves = |tick: &&Tick| {
-            let entry = &loops[&tick.loop_id];
-            entry.side_thread && (!entry.computes || (first.micros..=last.micros).contains(&tick.micros))
-        };
-        let serving: BTreeSet<u32> = ticks.iter().filter(serves).map(|tick| tick.loop_id).collect();
-        ticks.retain(|tick| !serving.contains(&tick.loop_id));
-    }
-    ticks
+/// Every so many of `all`, and the last, to make about `most`.
+fn thinned<T>(all: Vec<T>, most: usize) -> Vec<T> {
+    let (stride, last) = (all.len().div_ceil(most).max(1), all.len().saturating_sub(1));
+    let mut kept: Vec<T> =
+        all.into_iter().enumerate().filter(|(at, _)| at % stride == 0 || *at == last).map(|(_, it)| it).collect();
+    kept.shrink_to_fit();
+    kept
+}
+
+/// Adds a sample to a series. It takes the place of any for the same step.
+pub(crate) fn extend(series: &mut Vec<Sample>, sample: Sample) {
+    series.pop_if(|last| last.step >= sample.step);
+    series.push(sample);
 }
 
 impl Probed {
@@ -42,72 +44,75 @@ impl Probed {
         // A stream is written in order of time, but one that was damaged or joined need not be.
         stream.ticks.sort_by_key(|tick| tick.micros);
         stream.gauges.sort_by_key(|gauge| gauge.micros);
+        stream.readings.sort_by_key(|readings| readings.micros);
         stream.investigations.sort_by_key(|investigation| investigation.micros);
-        let ticks = steps_among(std::mem::take(&mut stream.ticks), &stream.loops);
-        let mut by_loop: BTreeMap<u32, Vec<Point>> = BTreeMap::new();
-        let mut steps = 0;
-        for tick in ticks {
-            let (points, turns) = (by_loop.entry(tick.loop_id).or_default(), u64::from(tick.turns.max(1)));
-            let turn = points.last().map_or(0, |point| point.turn) + turns;
-            steps += turns;
-            points.push(Point { step: steps, turn, micros: tick.micros, floor: tick.floor });
+        stream.gauges = thinned(std::mem::take(&mut stream.gauges), MOST_GAUGES);
+        let ticks = clock::steps_among(std::mem::take(&mut stream.ticks), &stream);
+        let (mut by_id, mut moments, mut steps) = (BTreeMap::new(), Vec::new(), 0);
+        for (at, tick) in ticks.iter().enumerate() {
+            let step_loop = by_id.entry(tick.loop_id).or_insert_with(|| StepLoop::new(&stream.loops[&tick.loop_id]));
+            let before = at.checked_sub(1).map(|at| &ticks[at]).filter(|before| before.loop_id == tick.loop_id);
+            let work = before.map_or(0, |before| tick.allocated.saturating_sub(before.allocated));
+            let turns = u64::from(tick.turns.max(1));
+            (steps, step_loop.turns) = (steps + turns, step_loop.turns + turns);
+            step_loop.work = step_loop.work.saturating_add(work);
+            step_loop.points.push(Point { step: steps, micros: tick.micros, floor: tick.floor.clone() });
+            moments.push(Moment { micros: tick.micros, step: steps });
         }
-        let ends = by_loop.values().filter_map(|points| points.last()).map(|point| (point.micros, point.step));
-        let mut clock: Vec<_> = ends.collect();
-        let looked = stream.investigations.last().map(|investigation| investigation.micros);
-        let loops: Vec<_> =
-            by_loop.iter().map(|(id, points)| StepLoop::new(&stream.loops[id], points, looked)).collect();
-        let points = loops.iter().flat_map(StepLoop::views).flat_map(|view| &view.points);
-        clock.extend(points.map(|point| (point.micros, point.step)));
-        clock.sort_unstable();
-        let stride = stream.gauges.len().div_ceil(MOST_GAUGES).max(1);
-        let last = stream.gauges.len().saturating_sub(1);
-        let kept = std::mem::take(&mut stream.gauges)
-            .into_iter()
-            .enumerate()
-            .filter(|(at, _)| at % stride == 0 || *at == last);
-        stream.gauges = kept.map(|(_, gauge)| gauge).collect();
-        stream.gauges.shrink_to_fit();
-        Self { id, stream, loops, steps, clock }
+        let mut loops: Vec<StepLoop> = by_id.into_values().collect();
+        loops.iter_mut().for_each(StepLoop::thin);
+        let readings = thinned(std::mem::take(&mut stream.readings), MOST_READINGS);
+        let times = (loops.iter().flat_map(|it| &it.points).map(|point| point.micros))
+            .chain(stream.investigations.iter().map(|investigation| investigation.micros))
+            .chain(stream.gauges.iter().map(|gauge| gauge.micros))
+            .chain(readings.iter().map(|readings| readings.micros));
+        let clock = Clock::new(&moments, times);
+        let mut metered: BTreeMap<u32, Vec<Sample>> = BTreeMap::new();
+        for readings in readings.iter().filter(|it| clock.span().is_some_and(|span| span.contains(it.micros))) {
+            let step = clock.step_at(readings.micros).ceil();
+            for reading in &readings.values {
+                extend(metered.entry(reading.meter).or_default(), Sample { step, value: reading.value as f64 });
+            }
+        }
+        Self { id, stream, loops, steps, metered, clock }
     }
 
     pub(crate) fn computes(&self) -> bool {
-        self.loops.iter().any(|it| it.computes)
+        self.loops.iter().any(|it| it.sort != Sort::Plain)
     }
 
     /// The times of its first and last steps.
-    pub(crate) fn active(&self) -> (u64, u64) {
-        let time = |entry: Option<&(u64, u64)>| entry.map_or(self.id.micros, |entry| entry.0);
-        (time(self.clock.first()), time(self.clock.last()))
+    pub(crate) fn active(&self) -> Window {
+        self.clock.span().unwrap_or(Window { from: self.id.micros, to: self.id.micros })
     }
 
     /// The step at a time, with the part of it that had passed.
     pub(crate) fn step_at(&self, micros: u64) -> f64 {
-        let after = self.clock.partition_point(|entry| entry.0 <= micros);
-        match (after.checked_sub(1).map(|at| self.clock[at]), self.clock.get(after)) {
-            (None, _) => 0.0,
-            (Some(last), None) => last.1 as f64,
-            (Some(last), Some(next)) => {
-                last.1 as f64 + (next.1 as f64 - last.1 as f64) * (micros - last.0) as f64 / (next.0 - last.0) as f64
-            }
-        }
+        self.clock.step_at(micros)
     }
 
-    /// Which loop took the last step before a time, and the floor then.
-    pub(crate) fn floor_at(&self, micros: u64) -> Option<(usize, i64)> {
-        let latest = self.loops.iter().enumerate().filter_map(|(index, it)| {
-            Some((index, it.points[..it.points.partition_point(|point| point.micros <= micros)].last()?))
-        });
-        latest.max_by_key(|(_, point)| point.micros).map(|(index, point)| (index, point.floor.total()))
+    pub(crate) fn time_of(&self, step: f64) -> u64 {
+        self.clock.time_of(step)
     }
 
-    /// The readings between two times.
-    pub(crate) fn gauges(&self, (from, to): (u64, u64)) -> Vec<&Gauge> {
-        self.stream.gauges.iter().filter(|gauge| (from..=to).contains(&gauge.micros)).collect()
+    pub(crate) fn gauges(&self, window: Window) -> Vec<&Gauge> {
+        self.stream.gauges.iter().filter(|gauge| window.contains(gauge.micros)).collect()
     }
 
     pub(crate) fn main_loop(&self) -> Option<&StepLoop> {
-        self.loops.iter().max_by_key(|it| it.turns)
+        self.loops.iter().max_by_key(|it| (it.sort != Sort::Plain, it.turns))
+    }
+
+    /// Its host's or its devices' memory, as PyTorch names it.
+    pub(crate) fn name_of(&self, space: Space) -> String {
+        let devices = self.stream.gauges.iter().flat_map(|gauge| &gauge.devices);
+        match space {
+            Space::Device(index) => {
+                format!("{}:{index}", devices.filter_map(|it| it.device_type.as_deref()).next_back().unwrap_or("cuda"))
+            }
+            Space::Shared => "shared".to_owned(),
+            Space::Host => "host".to_owned(),
+        }
     }
 
     pub(crate) fn locate(&self, frame: &Frame) -> Location {

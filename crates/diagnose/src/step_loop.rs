@@ -1,73 +1,109 @@
-//! A loop's floors, thinned to what diagnosis needs.
+//! A loop whose turns are steps, with its floors thinned to what diagnosis needs.
 
 use leakline_recording::{Frame, Live, Loop};
 
+use crate::Thresholds;
+
 /// A longer loop is thinned to the lowest point of each of this many stretches.
 const STRETCHES: u64 = 1024;
-/// A rise that begins in this many last stretches is too short to show among them.
-const LAST_STRETCHES: u64 = 8;
-/// A closer view covers this many, so that a saw-tooth which thinning hides shows several teeth in it.
-const CLOSER_STRETCHES: u64 = 64;
 
 /// The start of a step.
 #[derive(Clone)]
 pub(crate) struct Point {
-    /// Counted from 1, over all of the process's loops and in its own.
+    /// Counted from 1, over all of the process's loops.
     pub(crate) step: u64,
-    pub(crate) turn: u64,
     pub(crate) micros: u64,
     pub(crate) floor: Live,
 }
 
-/// A loop whose turns are steps.
+/// A stretch of time, in microseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Window {
+    pub(crate) from: u64,
+    pub(crate) to: u64,
+}
+
+impl Window {
+    pub(crate) fn contains(self, micros: u64) -> bool {
+        (self.from..=self.to).contains(&micros)
+    }
+}
+
+/// What a loop is for, beside the process's others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Role {
+    SetUp,
+    Short,
+    Work,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Sort {
+    Plain,
+    RunsModel,
+    Trains,
+}
+
 pub(crate) struct StepLoop {
     pub(crate) head: Option<Frame>,
-    pub(crate) computes: bool,
+    pub(crate) sort: Sort,
     pub(crate) turns: u64,
+    /// The bytes that were allocated in it.
+    pub(crate) work: u64,
+    /// Never empty.
     pub(crate) points: Vec<Point>,
-    /// A rise that begins before this turn is for a wider view to judge.
-    pub(crate) judges_from: u64,
-    /// The end of the same loop in more detail, if the probe looked into growth there.
-    closer: Option<Box<Self>>,
 }
 
 impl StepLoop {
-    /// `looked` is the time of the last investigation.
-    pub(crate) fn new(entry: &Loop, points: &[Point], looked: Option<u64>) -> Self {
-        let turn = |point: Option<&Point>| point.map_or(0, |point| point.turn);
-        let (first, turns) = (turn(points.first()), turn(points.last()));
-        let stretch = (turns - first + 1).div_ceil(STRETCHES);
-        // The first two stay, so that warm-up ends where it did, before the first investigations.
-        let (start, later) = points.split_at(points.len().min(2));
-        let place = |point: &Point| (point.turn - later[0].turn) / stretch;
-        let stretches = start.chunks(1).chain(later.chunk_by(|one, next| place(one) == place(next)));
-        let lowest = stretches.filter_map(|stretch| stretch.iter().min_by_key(|point| point.floor.total()));
-        let last = |count: u64| &points[points.partition_point(|it| it.turn + count * stretch <= turns)..];
-        let end = last(LAST_STRETCHES).first().filter(|point| stretch > 1 && looked >= Some(point.micros));
-        let closer = |end: &Point| Self { judges_from: end.turn, ..Self::new(entry, last(CLOSER_STRETCHES), looked) };
-        Self {
-            head: entry.head.clone(),
-            computes: entry.computes,
-            turns,
-            points: lowest.cloned().collect(),
-            judges_from: 0,
-            closer: end.map(closer).map(Box::new),
-        }
+    pub(crate) fn new(entry: &Loop) -> Self {
+        let sort = match (entry.trains, entry.computes) {
+            (true, _) => Sort::Trains,
+            (_, true) => Sort::RunsModel,
+            _ => Sort::Plain,
+        };
+        Self { head: entry.head.clone(), sort, turns: 0, work: 0, points: Vec::new() }
     }
 
-    /// The whole loop, and then ever closer views of its end. A leak that starts on the sixth day shows only in those.
-    pub(crate) fn views(&self) -> impl Iterator<Item = &Self> {
-        std::iter::successors(Some(self), |view| view.closer.as_deref())
+    pub(crate) fn thin(&mut self) {
+        let stretch = (self.last().step - self.points[0].step + 1).div_ceil(STRETCHES);
+        // The first two stay, so that warm-up ends where it did, and so does the last.
+        let [first, second, middle @ .., last] = &self.points[..] else { return };
+        let stretches = middle.chunk_by(|one, next| one.step / stretch == next.step / stretch);
+        let lowest = stretches.filter_map(|stretch| stretch.iter().min_by_key(|point| point.floor.total()));
+        self.points = [first, second].into_iter().chain(lowest).chain([last]).cloned().collect();
+    }
+
+    pub(crate) fn last(&self) -> &Point {
+        &self.points[self.points.len() - 1]
     }
 
     /// Its points after the first, whose turn allocates gradients, optimizer state and caches.
     pub(crate) fn warm(&self) -> &[Point] {
-        self.points.get(1..).unwrap_or_default()
+        &self.points[1..]
     }
 
     /// The time from the end of warm-up to its last turn.
-    pub(crate) fn window(&self) -> (u64, u64) {
-        let time = |point: Option<&Point>| point.map_or(0, |point| point.micros);
-        (time(self.warm().first()), time(self.warm().last()))
+    pub(crate) fn window(&self) -> Window {
+        Window { from: self.warm().first().unwrap_or(self.last()).micros, to: self.last().micros }
+    }
+
+    pub(crate) fn role(&self, all: &[Self], thresholds: &Thresholds) -> Role {
+        let does_share = |one: &Self, share: f64, other: &Self| one.work as f64 >= share * other.work as f64;
+        let begins_the_work = |later: &Self| {
+            let is_alike = later.sort == self.sort && self.sort != Sort::Trains;
+            later.points[0].step > self.last().step
+                && later.turns as f64 >= thresholds.least_steps
+                && (later.sort > self.sort || (is_alike && does_share(later, thresholds.work_after_set_up, self)))
+        };
+        let dwarfs_it = |other: &Self| {
+            let was_before = other.last().step < self.points[0].step;
+            // Loading may be much more work than what follows, and says nothing of that.
+            !does_share(self, thresholds.short_loop, other) && other.turns > self.turns && (!was_before || other.sort > self.sort)
+        };
+        match () {
+            () if all.iter().any(begins_the_work) => Role::SetUp,
+            () if all.iter().any(dwarfs_it) => Role::Short,
+            () => Role::Work,
+        }
     }
 }

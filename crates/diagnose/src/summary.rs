@@ -1,56 +1,85 @@
 //! Everything in a report but its findings.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use leakline_recording::{DeviceGauge, Resident};
+use leakline_recording::{Blind, DeviceGauge, Resident};
 use leakline_report::{Cleared, Device, Finding, LibraryGrowth, Note, Report, Verdict, units};
 
-use crate::causes::{self, Cause};
 use crate::job::Job;
+use crate::judge::Cause;
 use crate::process::Probed;
-use crate::{LEAST_STEPS, ending, ledger, outside, timelines};
+use crate::space::Space;
+use crate::tracks::Tracks;
+use crate::{Settings, Thresholds, books, ending, ledger, outside, timelines, words};
 
-const NOTABLE_FILE_CACHE: i64 = 32 << 20;
+/// Why a run with no finding cannot be called healthy, and what to do about that.
+pub(crate) struct Gap {
+    reason: String,
+    remedy: Option<&'static str>,
+}
 
-pub(crate) fn report(job: &Job, verdict: Verdict, causes: &[Cause<'_>]) -> Report {
+pub(crate) fn gap(job: &Job, doubts: Vec<String>, thresholds: &Thresholds) -> Option<Gap> {
+    let (steps, has_ended_well) = (job.steps(), ending::describe(job).is_none());
+    let so_far = |rest: &str| format!("no leak in the first {}, and {rest}", units::plural(steps, "step"));
+    let mut blind = job.processes.iter().flat_map(|process| &process.stream.blind);
+    let (reason, remedy) = match job.leader() {
+        None => (
+            "no Python process was recorded".to_owned(),
+            has_ended_well.then_some("leakline follows CPython 3.10 to 3.15, unless it is started with `-I`, `-E` or `-S`."),
+        ),
+        _ if ending::lost_track(job, thresholds) => (
+            so_far("the rest was not recorded"),
+            Some("The recording stops well before the program did, as it does when the disk is full."),
+        ),
+        _ if steps == 0 => (
+            "no loop was seen, so there are no steps to compare".to_owned(),
+            has_ended_well.then_some("If the program does repeat some work, call `leakline.step()` at the end of each turn."),
+        ),
+        _ if (steps as f64) < thresholds.least_steps => (
+            format!("the run was too short to judge: {}, of the {} that are needed", units::plural(steps, "step"), thresholds.least_steps),
+            Some("Run it for more steps; a few dozen are enough for most leaks."),
+        ),
+        _ if !doubts.is_empty() => (doubts.into_iter().next()?, Some("A longer run will show whether it stops. `leakline report --explain` lists what was considered.")),
+        Some(leader) if leader.stream.unreadable > 0 => (so_far("a part of the recording is cut off or damaged"), None),
+        Some(leader) if leader.stream.end.is_none() && job.launch_of(leader).is_some_and(|it| it.exit.is_none()) => {
+            (so_far("the recording has no end yet"), Some("Report again when the program has ended."))
+        }
+        _ if blind.any(|&it| it != Blind::DeviceBlocks) => {
+            (format!("no leak was seen in {}, but leakline could not see all of the program", units::plural(steps, "step")), None)
+        }
+        _ => return None,
+    };
+    Some(Gap { reason, remedy })
+}
+
+pub(crate) fn report(job: &Job, settings: &Settings, verdict: Verdict, gap: Option<Gap>, causes: &[Cause<'_>]) -> Report {
     let (steps, leader) = (job.steps(), job.leader());
     let peak = peak(job.processes.iter().flat_map(|process| &process.stream.gauges).map(|gauge| &gauge.resident));
     let with_peak = peak.map(|bytes| format!("; peak {}", units::bytes(bytes))).unwrap_or_default();
-    let summary = match verdict {
-        // The first finding's title takes its place.
-        Verdict::Leak | Verdict::OutOfMemory => String::new(),
-        Verdict::Healthy => format!("no leak in {}{with_peak}", units::plural(steps, "step")),
-        Verdict::Inconclusive if leader.is_none() => "no Python process was recorded".to_owned(),
-        Verdict::Inconclusive if ending::lost_track(job) => {
-            format!("no leak in the first {}, and the rest was not recorded{with_peak}", units::plural(steps, "step"))
-        }
-        Verdict::Inconclusive if steps == 0 => format!("no loop was seen, so there are no steps to compare{with_peak}"),
-        Verdict::Inconclusive => format!(
-            "the run was too short to judge: {}, of the {LEAST_STEPS} that are needed{with_peak}",
-            units::plural(steps, "step")
-        ),
-    };
+    let remedy = gap.as_ref().and_then(|gap| gap.remedy);
+    // Where there is a finding, its title takes the place of this.
+    let summary = gap.map_or_else(|| format!("no leak in {}", units::plural(steps, "step")), |gap| gap.reason) + &with_peak;
     let mut report = Report { steps: leader.map(|_| steps), peak_bytes: peak, ..Report::new(verdict, summary) };
     report.subject = job.command().map(|(command, _)| command.join(" ")).unwrap_or_default();
     report.versions.extend(leader.into_iter().flat_map(|process| process.stream.versions.clone()));
     report.ending = ending::describe(job);
     report.seconds = leader.and_then(|it| {
-        Some(it.stream.gauges.last()?.micros.max(it.active().1).saturating_sub(it.id.micros) as f64 / 1e6)
+        Some(it.stream.gauges.last()?.micros.max(it.active().to).saturating_sub(it.id.micros) as f64 / 1e6)
     });
     report.step_loop = leader.and_then(|process| Some(process.locate(process.main_loop()?.head.as_ref()?)));
     let growing = causes.first().map(|cause| (job.served_by(cause.process).unwrap_or(cause.process), cause.window));
     let during = growing.or_else(|| leader.and_then(|process| Some((process, process.main_loop()?.window()))));
     report.ledger = during
-        .and_then(|(main, window)| ledger::of(job, (main.step_at(window.0).floor(), main.step_at(window.1).ceil())));
+        .and_then(|(main, window)| ledger::of(job, (main.step_at(window.from).floor(), main.step_at(window.to).ceil())));
     report.devices = job.processes.iter().flat_map(|process| devices(job, process)).collect();
-    report.cleared = causes.first().map(|_| cleared(causes));
+    report.cleared = causes.first().map(|_| cleared(causes, settings));
     report.peak = match (ending::fatal_failure(job), leader) {
         (Some((process, failure)), _) => ending::shares(process, &failure.sites, causes),
         (None, Some(process)) if causes.is_empty() => ending::shares(process, &process.stream.peak, causes),
         _ => Vec::new(),
     };
     report.timelines = timelines::of(job, causes);
-    report.notes = notes(job, &report);
+    report.notes = notes(job, &report, remedy, &settings.thresholds);
     report
 }
 
@@ -59,33 +88,21 @@ pub(crate) fn peak<'a>(readings: impl Iterator<Item = &'a Resident>) -> Option<u
     readings.map(|it| if it.peak > 0 { it.peak } else { it.anonymous }).max().filter(|&bytes| bytes > 0)
 }
 
-fn notes(job: &Job, report: &Report) -> Vec<Note> {
+fn notes(job: &Job, report: &Report, remedy: Option<&str>, thresholds: &Thresholds) -> Vec<Note> {
     let mut texts = Vec::new();
-    if let Some(ledger) = report.ledger.filter(|it| it.file_cache >= NOTABLE_FILE_CACHE.max(it.resident / 4)) {
+    if let Some(ledger) = report.ledger.filter(|it| it.file_cache as f64 >= thresholds.large_growth.max(it.resident as f64 / thresholds.same_rate)) {
         texts.push(outside::page_cache_note(ledger.file_cache as u64));
     }
-    if ending::lost_track(job) {
-        texts.push("The recording stops well before the program did, as it does when the disk is full.".to_owned());
-    } else if report.verdict == Verdict::Inconclusive && (report.ending.is_none() || report.steps != Some(0)) {
-        texts.push(
-            match report.steps {
-                None => "leakline follows CPython 3.10 to 3.15, unless it is started with `-I`, `-E` or `-S`.",
-                Some(0) => "If the program does repeat some work, call `leakline.step()` at the end of each turn.",
-                Some(_) => "Run it for more steps; a few dozen are enough for most leaks.",
-            }
-            .to_owned(),
-        );
-    }
+    texts.extend(remedy.map(str::to_owned));
     if job.unread > 0 {
         let count = units::count(job.unread as u64);
         texts
             .push(format!("The recordings of {count} short-lived processes from the middle of the run were not read."));
     } else {
-        texts.extend(job.launches.iter().flat_map(|launch| outside::unprobed_growth(job, launch)));
+        texts.extend(job.launches.iter().flat_map(|launch| outside::unprobed_growth(job, launch, thresholds)));
     }
-    for text in job.processes.iter().flat_map(|process| &process.stream.blind) {
-        texts.extend((!texts.contains(text)).then(|| text.clone()));
-    }
+    let blind: BTreeSet<Blind> = job.processes.iter().flat_map(|process| &process.stream.blind).copied().collect();
+    texts.extend(blind.into_iter().map(|blind| words::notes::blind(blind).to_owned()));
     if let (streams @ 1.., bytes) = job.damage {
         let (streams, bytes) = (units::plural(streams as u64, "file"), units::bytes(bytes as u64));
         texts.push(format!("Warning: the recording is cut off or damaged in {streams}. {bytes} could not be read, and this report is from the rest."));
@@ -120,7 +137,7 @@ fn devices(job: &Job, process: &Probed) -> Vec<Device> {
             .find(|it| it.index == latest.index)
             .unwrap_or(latest);
         Device {
-            name: causes::Space::Device(device.index).name(),
+            name: process.name_of(Space::Device(device.index)),
             rank: process.id.rank,
             allocated: device.allocated,
             reserved: device.reserved,
@@ -132,31 +149,39 @@ fn devices(job: &Job, process: &Probed) -> Vec<Device> {
     process.stream.gauges.last().into_iter().flat_map(|gauge| &gauge.devices).map(describe).collect()
 }
 
-fn cleared(causes: &[Cause<'_>]) -> Cleared {
-    let first = &causes[0];
-    let last = first.process.stream.investigations.iter().rfind(|it| it.objects > 0);
-    let mut growth: BTreeMap<&str, f64> =
-        last.into_iter().flat_map(|it| &it.imports).map(|name| (name.as_str(), 0.0)).collect();
+/// A package is cleared if the censuses during the growth saw it neither allocate that growth nor keep it.
+fn cleared(causes: &[Cause<'_>], settings: &Settings) -> Cleared {
+    let (mut growth, mut imports) = (BTreeMap::<&str, f64>::new(), BTreeSet::<&str>::new());
+    let mut were_sites_seen = true;
     for cause in causes {
-        let by_library = causes::library_growth(cause.process, cause.window, cause.space);
-        let total: f64 = by_library.values().map(|rate| rate.max(0.0)).sum();
-        // The sites' figures are sampled, so they only say in what parts the measured rate is split.
-        let same_space =
-            causes.iter().filter(|other| std::ptr::eq(other.process, cause.process) && other.space == cause.space);
-        let measured: f64 = same_space.map(|other| other.rate).sum();
-        for (name, rate) in by_library.into_iter().filter(|it| it.1 > total.max(measured) / 10.0) {
-            let known = growth.entry(name).or_default();
-            *known = known.max(if total > measured / 4.0 { rate / total * measured } else { rate });
+        let tracks = Tracks::of(cause.process, settings);
+        imports.extend(tracks.comparisons(cause.window).flat_map(|it| &it.imports).map(String::as_str));
+        let sites = books::site_rates(&tracks, cause.window, cause.space);
+        let mut by_library = BTreeMap::<&str, f64>::new();
+        for it in &sites {
+            it.site.library.as_deref().into_iter().for_each(|name| *by_library.entry(name).or_default() += it.rate);
         }
+        let total: f64 = sites.iter().map(|it| it.rate.max(0.0)).sum();
+        were_sites_seen &= total * settings.thresholds.same_rate > cause.rate;
+        // The sites' figures are sampled, so they only say in what parts the measured rate is split.
+        let same_space = causes.iter().filter(|it| std::ptr::eq(it.process, cause.process) && it.space == cause.space);
+        let measured: f64 = same_space.map(|other| other.rate).sum();
+        for (name, rate) in by_library.into_iter().filter(|it| it.1 > measured * settings.thresholds.trimmed_share) {
+            let known = growth.entry(name).or_default();
+            *known = known.max(rate / total * measured);
+        }
+    }
+    let is_cleared = |name: &&str| were_sites_seen && causes.iter().all(|it| it.keeper.as_deref() != Some(name));
+    for name in imports.into_iter().filter(is_cleared) {
+        growth.entry(name).or_default();
     }
     let mut libraries: Vec<_> = growth
         .into_iter()
         .map(|(name, rate)| LibraryGrowth { name: name.to_owned(), bytes_per_step: rate as u64 })
         .collect();
     libraries.sort_by_key(|library| std::cmp::Reverse(library.bytes_per_step));
-    Cleared {
-        libraries,
-        gc_collect_helps: last.map(|_| causes.iter().any(|cause| cause.collectable)),
-        empty_cache_helps: Some(false),
-    }
+    let is_known = causes.iter().all(|cause| cause.collectable.is_some());
+    let gc_collect_helps = causes.iter().any(Cause::is_garbage).then_some(true).or(is_known.then_some(false));
+    // It returns only a device's blocks that are already free, and no finding here is about those.
+    Cleared { libraries, gc_collect_helps, empty_cache_helps: Some(false) }
 }

@@ -2,10 +2,11 @@
 
 use leakline_report::{Series, Timeline};
 
-use crate::causes::{Cause, Space};
 use crate::job::Job;
+use crate::judge::Cause;
 use crate::ledger;
 use crate::process::Probed;
+use crate::space::Space;
 
 const MOST_TIMELINES: usize = 32;
 
@@ -24,7 +25,7 @@ pub(crate) fn of(job: &Job, causes: &[Cause<'_>]) -> Vec<Timeline> {
             break;
         }
         let name = name(job, process);
-        if !timelines.iter().any(|it| it.process == name && it.memory == space.name() && it.rank == process.id.rank) {
+        if !timelines.iter().any(|it| it.process == name && it.memory == process.name_of(space) && it.rank == process.id.rank) {
             timelines.extend(timeline(job, process, space, causes));
         }
     }
@@ -33,7 +34,7 @@ pub(crate) fn of(job: &Job, causes: &[Cause<'_>]) -> Vec<Timeline> {
 
 /// The rank is chosen apart from the process.
 fn name(job: &Job, process: &Probed) -> String {
-    Some(job.describe(process)).filter(|name| !name.starts_with("rank")).unwrap_or_else(|| "main process".to_owned())
+    if job.is_rank(process) { "main process".to_owned() } else { job.describe(process) }
 }
 
 fn timeline(job: &Job, process: &Probed, space: Space, causes: &[Cause<'_>]) -> Option<Timeline> {
@@ -61,13 +62,13 @@ fn timeline(job: &Job, process: &Probed, space: Space, causes: &[Cause<'_>]) -> 
             readings.into_iter().map(|it| leakline_report::Ledger { copied_pages: it.copied_pages + inherited, ..it });
         let readings: Vec<_> = readings.map(|it| it.parts()).collect();
         // What is level goes at the bottom, so that what grows has a straight line to stand on.
-        let part = |at: usize| series(readings[0][at].0, readings.iter().map(|reading| reading[at].1).collect());
-        let mut parts: Vec<Series> =
-            (0..8).rev().map(part).filter(|it| it.bytes.iter().any(|&bytes| bytes > 0)).collect();
-        parts
-            .iter_mut()
-            .filter(|it| it.name == "unexplained")
-            .for_each(|it| "stacks, libraries' data and the rest".clone_into(&mut it.name));
+        let names = readings[0].map(|(name, _)| name);
+        let part = |at: usize| {
+            let name = if at == names.len() - 1 { "stacks, libraries' data and the rest" } else { names[at] };
+            series(name, readings.iter().map(|reading| reading[at].1).collect())
+        };
+        let parts: Vec<Series> =
+            (0..names.len()).rev().map(part).filter(|it| it.bytes.iter().any(|&bytes| bytes > 0)).collect();
         let total: u64 = parts.iter().filter_map(|it| it.bytes.last()).sum();
         let reading = process.stream.limits.iter().rfind(|it| it.micros <= last.micros);
         let room = reading.and_then(|it| {
@@ -83,20 +84,20 @@ fn timeline(job: &Job, process: &Probed, space: Space, causes: &[Cause<'_>]) -> 
     };
     let own = |cause: &&Cause<'_>| {
         std::ptr::eq(cause.process, process)
-            && !cause.collectable
+            && !cause.is_garbage()
             && (cause.space == space || (cause.space, space) == (Space::Shared, Space::Host))
     };
     Some(Timeline {
         process: name(job, process),
         rank: process.id.rank,
-        memory: space.name(),
+        memory: process.name_of(space),
         unit: "step".to_owned(),
         x: gauges.iter().map(|gauge| main.step_at(gauge.micros).floor()).collect(),
         parts,
         warm_up: process
             .loops
             .iter()
-            .map(|it| main.step_at(it.window().0).floor())
+            .map(|it| main.step_at(it.window().from).floor())
             .filter(|&step| step > 0.0)
             .reduce(f64::min),
         growth: causes.iter().filter(own).map(|cause| cause.rate).reduce(|sum, rate| sum + rate),

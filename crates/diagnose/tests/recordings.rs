@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use leakline_diagnose::{Job, diagnose};
+use leakline_diagnose::{Job, Settings, diagnose};
 use leakline_recording::{Process, Record, Stream, VERSION, Writer};
 use leakline_report::{Report, Verdict};
 use proptest::prelude::*;
@@ -23,7 +23,7 @@ fn parse(bytes: &[u8]) -> Stream {
 }
 
 fn report(job: &Job) -> Report {
-    diagnose(job, &|_, _| false)
+    diagnose(job, &Settings::default(), &|_, _| false)
 }
 
 fn warns(report: &Report) -> bool {

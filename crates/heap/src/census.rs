@@ -1,6 +1,6 @@
 //! One census from start to end.
 
-use leakline_recording::Holder;
+use leakline_recording::{Holder, Remeasured};
 use serde::{Deserialize, Serialize};
 
 use crate::garbage::{self, FoundGarbage};
@@ -13,13 +13,17 @@ use crate::summary::Summary;
 use crate::suspects::{self, Suspect};
 use crate::tree::{Heap, UNREPORTED};
 use crate::walk::{MOST_ITEMS, Walker};
-use crate::{compare, hidden, roots, unnamed};
+use crate::weight::Weight;
+use crate::{compare, groups, hidden, roots, unnamed};
+
+const MOST_SUSPECTS: usize = 16;
 
 #[derive(Serialize, Deserialize)]
 pub struct Findings {
     pub summary: Summary,
     /// Most growth first.
     pub suspects: Vec<Suspect>,
+    pub remeasured: Vec<Remeasured>,
     /// Holders whose pages a forked process has unshared.
     pub touched: Vec<Holder>,
     pub garbage: Option<FoundGarbage>,
@@ -34,12 +38,16 @@ pub struct Findings {
 /// What has grown since `setting.previous`, and for each suspect how to release it.
 pub fn growth<O: Object>(program: &dyn Program<O>, setting: &Setting<'_>) -> (Findings, Vec<Plan<O>>) {
     let heap = &walk(program, setting, MOST_ITEMS);
-    let (summary, changes) = compare::with(heap, setting);
-    let (suspects, plans) = suspects::choose(heap, &changes, setting).into_iter().unzip();
+    let (mut summary, changes) = compare::with(heap, setting);
+    let groups = groups::of(heap, &changes, Weight::total);
+    let grown = groups::grown(&groups, Weight::total, MOST_SUSPECTS);
+    let (suspects, plans) = suspects::of(heap, &grown, setting).into_iter().unzip();
+    let remeasured = groups::remeasure(heap, &groups, &grown, setting, &mut summary);
     let of_user = changes.iter().filter(|it| heap[it.node].user && heap[it.node].position != UNREPORTED);
     let findings = Findings {
         summary,
         suspects,
+        remeasured,
         touched: suspects::touched(heap, &changes),
         garbage: garbage::find(heap, setting),
         // The size of a graph's nodes is only a guess, so it is given some room.

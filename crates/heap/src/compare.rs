@@ -14,7 +14,8 @@ use crate::tree::{Coverage, Heap, NodeId, ROOT};
 use crate::weight::Weight;
 
 /// A lighter node than this is remembered only as a part of its parent: under the user's variables, and elsewhere.
-const LEAST_USERS_BYTES: i64 = 256;
+/// Of the user's, an empty list is worth an entry while there is room, since a leak may start in it.
+const LEAST_USERS_BYTES: i64 = 64;
 const LEAST_OTHER_BYTES: i64 = 8192;
 const MOST_ENTRIES: usize = 30_000;
 const MOST_CHILDREN: u32 = 1024;
@@ -25,13 +26,13 @@ pub(crate) struct Change {
     pub(crate) growth: Weight,
     pub(crate) items_added: i64,
     pub(crate) state: State,
+    /// The address of what was its first item, or zero.
+    pub(crate) former_first: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum State {
     Same,
-    /// The same collection, without its former first item.
-    Shifted,
     /// Another object in the same slot.
     Replaced,
     /// A new attribute or variable of an old owner.
@@ -47,7 +48,7 @@ pub(crate) fn with(heap: &Heap<'_, impl Object>, setting: &Setting<'_>) -> (Summ
     changes.retain(|change| both_complete || heap[change.node].user);
     let graphs = nodes.iter().filter_map(|&node| Some((heap.slot(node)?, heap.payloads.get(&node)?.graph?.sequence)));
     (
-        Summary { sequences: graphs.collect(), entries, complete: setting.complete, newest_node: heap.newest_node },
+        Summary { sequences: graphs.collect(), entries, suspects: Vec::new(), complete: setting.complete, newest_node: heap.newest_node },
         changes,
     )
 }
@@ -55,14 +56,14 @@ pub(crate) fn with(heap: &Heap<'_, impl Object>, setting: &Setting<'_>) -> (Summ
 /// The heavy nodes, each with the weight of the light ones below it.
 fn prune(heap: &Heap<'_, impl Object>) -> (Vec<Entry>, Vec<NodeId>) {
     let count = heap.nodes.len() as NodeId;
-    let mut scale = 1;
+    let (mut least_users, mut least_other) = (LEAST_USERS_BYTES, LEAST_OTHER_BYTES);
     let mut entry_of = vec![0u32; count as usize];
     let nodes = loop {
         let (mut nodes, mut children) = (vec![ROOT], vec![0]);
         for id in 1..count {
             let node = &heap[id];
             let above = entry_of[node.parent as usize];
-            let least = if node.user { LEAST_USERS_BYTES } else { LEAST_OTHER_BYTES } * scale;
+            let least = if node.user { least_users } else { least_other };
             let has_room = node.parent == ROOT || children[above as usize] < MOST_CHILDREN;
             // What a sampled item stands for changes with the length of its collection, whose growth that is.
             let has_room = has_room && heap[node.parent].coverage == Coverage::Whole;
@@ -77,7 +78,8 @@ fn prune(heap: &Heap<'_, impl Object>) -> (Vec<Entry>, Vec<NodeId>) {
         if nodes.len() <= MOST_ENTRIES {
             break nodes;
         }
-        scale *= 2;
+        let of_user = nodes.iter().filter(|&&id| heap[id].user).count();
+        *if 2 * of_user > nodes.len() { &mut least_users } else { &mut least_other } *= 4;
     };
     let entry = |&id: &NodeId| Entry {
         identity: heap.identity(id),
@@ -103,13 +105,28 @@ fn first_item(heap: &Heap<'_, impl Object>, id: NodeId) -> usize {
     let first = heap[id].object.and_then(|object| match heap[id].class {
         Class::List => object.item_addresses().next(),
         Class::Dict => object.entries().next().map(|(key, _)| key.address()),
+        Class::Deque => object.referents(0..2).into_iter().map(Object::address).find(|&it| it != object.kind_address()),
         _ => None,
     });
     first.unwrap_or(0)
 }
 
+/// For each entry, whether it is an item that is mostly new memory. Its address may have been another object's.
+fn new_items(heap: &Heap<'_, impl Object>, entries: &[Entry], nodes: &[NodeId]) -> Vec<bool> {
+    let mut young: Vec<i64> = entries.iter().map(|entry| entry.weight.young).collect();
+    for at in (1..entries.len()).rev() {
+        young[entries[at].parent as usize] += young[at];
+    }
+    let mut is_new = vec![false; entries.len()];
+    for (at, entry) in entries.iter().enumerate().skip(1) {
+        let parent = entry.parent as usize;
+        is_new[at] = 2 * young[at] > heap.total(nodes[at]) && !names::is_record(heap, nodes[parent]);
+    }
+    is_new
+}
+
 /// For each entry, the earlier one that it continues.
-fn matches(now: &[Entry], before: &[Entry]) -> Vec<Option<usize>> {
+fn matches(now: &[Entry], new_items: &[bool], before: &[Entry]) -> Vec<Option<usize>> {
     let by_slot: FxHashMap<u64, usize> = before.iter().zip(0..).filter_map(|(it, at)| Some((it.slot?, at))).collect();
     let by_identity: FxHashMap<_, usize> =
         before.iter().zip(0..).map(|(it, at)| ((it.identity, it.class), at)).collect();
@@ -122,15 +139,21 @@ fn matches(now: &[Entry], before: &[Entry]) -> Vec<Option<usize>> {
     let new_in_slot =
         |entry: &Entry| same_slot(entry).filter(|_| entry.class == Class::Tensor || same_object(entry).is_none());
     for rule in [&unmoved as &dyn Fn(&Entry) -> Option<usize>, &new_in_slot, &same_object] {
-        for (entry, matched) in now.iter().zip(&mut matched).filter(|(_, matched)| matched.is_none()) {
-            *matched = rule(entry).filter(|&at| !std::mem::replace(&mut taken[at], true));
+        for ((entry, &is_new), matched) in now.iter().zip(new_items).zip(&mut matched).filter(|it| it.1.is_none()) {
+            // An old item is mostly new memory only if it has been filled where it was.
+            let is_plausible = |&at: &usize| {
+                let stayed = before[before[at].parent as usize].identity == now[entry.parent as usize].identity;
+                let can_be_filled = !matches!(entry.class, Class::Leaf | Class::Array);
+                !is_new || (stayed && (can_be_filled || entry.slot.is_some()))
+            };
+            *matched = rule(entry).filter(is_plausible).filter(|&at| !std::mem::replace(&mut taken[at], true));
         }
     }
     matched
 }
 
 fn changes(heap: &Heap<'_, impl Object>, now: &[Entry], nodes: &[NodeId], before: &[Entry]) -> Vec<Change> {
-    let matched = matches(now, before);
+    let matched = matches(now, &new_items(heap, now, nodes), before);
     let is_same = |at: usize| matched[at].is_some_and(|earlier| before[earlier].identity == now[at].identity);
     let is_fresh = |at: usize| {
         let parent = now[at].parent as usize;
@@ -161,11 +184,6 @@ fn changes(heap: &Heap<'_, impl Object>, now: &[Entry], nodes: &[NodeId], before
         let earlier = matched[at].map(|earlier| &before[earlier]);
         let state = match earlier {
             None => fresh[at].then_some(State::Fresh)?,
-            Some(earlier)
-                if earlier.items > 0 && earlier.first_item != now[at].first_item && earlier.items != now[at].items =>
-            {
-                State::Shifted
-            }
             Some(_) if is_same(at) => State::Same,
             Some(_) => State::Replaced,
         };
@@ -176,7 +194,9 @@ fn changes(heap: &Heap<'_, impl Object>, now: &[Entry], nodes: &[NodeId], before
             before if before.is_cut || weights[at].is_cut => weights[at].of_items(items_added, now[at].items as i64),
             before => weights[at].growth_since(&before),
         };
-        (growth.total() != 0 || growth.unshared != 0).then_some(Change { node: nodes[at], growth, items_added, state })
+        let former_first = earlier.map_or(0, |earlier| earlier.first_item);
+        let has_changed = growth.total() != 0 || growth.unshared != 0 || growth.young != 0;
+        has_changed.then_some(Change { node: nodes[at], growth, items_added, state, former_first })
     };
     (1..now.len()).filter_map(change).collect()
 }

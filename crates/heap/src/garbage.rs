@@ -2,12 +2,12 @@
 
 use std::collections::VecDeque;
 
-use leakline_recording::{Cycle, Garbage};
+use leakline_recording::{Cycle, Garbage, Hop};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use crate::classes::Class;
-use crate::names::{self, Hop};
+use crate::names;
 use crate::program::{Object, SiteId};
 use crate::setting::Setting;
 use crate::tree::{Edge, Heap, NodeId, Origin};
@@ -40,7 +40,7 @@ pub(crate) fn find(heap: &Heap<'_, impl Object>, setting: &Setting<'_>) -> Optio
         setting.origins.library(&frame.file).is_none().then_some(frame)
     });
     let attribute = |edge: &Edge| match names::hop(heap, *edge, false) {
-        Hop::Attribute(name) => Some(name),
+        Some(Hop::Name(name)) => Some(name),
         _ => None,
     };
     // An attribute that holds a collection is assigned while that is still empty, which closes nothing.

@@ -153,6 +153,7 @@ impl<O: Object> Graphs<O> {
             }
             payload.weight.graph += bytes;
             payload.weight.old_graph += if old { bytes } else { 0 };
+            payload.weight.young += if old { 0 } else { bytes };
             count += 1;
         }
         let tip = &self.nodes[tip];

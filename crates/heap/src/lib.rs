@@ -7,6 +7,7 @@ mod classes;
 mod compare;
 mod garbage;
 mod graphs;
+mod groups;
 mod hidden;
 mod names;
 mod native;
@@ -30,6 +31,6 @@ pub use program::{Array, Block, Extent, Frame, Object, Program, Saved, SiteId, T
 pub use questions::{Held, Question};
 pub use releases::{Plan, Release, Slot};
 pub use setting::Setting;
-pub use spots::{Leg, Spot, Start, Trail};
+pub use spots::{Collection, Leg, Spot, Start, Trail};
 pub use summary::Summary;
 pub use suspects::Suspect;

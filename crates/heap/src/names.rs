@@ -1,6 +1,6 @@
 //! Paths through the heap, spelt as the user would write them.
 
-use leakline_recording::Link;
+use leakline_recording::{Hop, Link, Path, Root, Value, View};
 
 use crate::classes::Class;
 use crate::native;
@@ -12,91 +12,49 @@ const MODULE_TABLES: [&str; 3] = ["_modules", "_parameters", "_buffers"];
 const LONGEST_KEY: usize = 60;
 /// A longer path is cut in the middle.
 const MOST_HOPS: usize = 24;
+/// A dict of up to this many entries is most often a record, whose keys name things that have nothing in common.
+const MOST_FIELDS: u64 = 12;
 
-#[derive(Clone, PartialEq, Eq)]
-pub(crate) enum Hop {
-    Attribute(String),
-    Index(String),
-    /// A link that the user does not write, such as an object's `__dict__`.
-    Hidden,
+/// With `exact` false, indices and the keys of large dicts are left open, which is much cheaper.
+pub(crate) fn path(heap: &Heap<'_, impl Object>, id: NodeId, exact: bool) -> Path {
+    let mut nodes: Vec<NodeId> = heap.ancestry(id).collect();
+    let top = nodes.pop().unwrap_or(ROOT);
+    nodes.reverse();
+    if nodes.len() > MOST_HOPS {
+        nodes.drain(MOST_HOPS / 2..nodes.len() - MOST_HOPS / 2);
+    }
+    let (root, first) = match heap.origins.get(&top) {
+        Some(Origin::Frame { frame, main_thread, .. }) => {
+            (Root::Frame { function: frame.function.clone(), side_thread: !main_thread }, None)
+        }
+        Some(Origin::Named(name)) => (Root::Module, Some(name.as_str()).filter(|name| !name.is_empty())),
+        Some(Origin::Native) => (Root::Native, None),
+        Some(Origin::Garbage) | None => (Root::Garbage, None),
+    };
+    let module = first.into_iter().flat_map(|name| name.split('.')).map(|part| Hop::Name(part.to_owned()));
+    Path { root, hops: module.chain(nodes.iter().filter_map(|&node| hop(heap, heap.edge_to(node), exact))).collect() }
 }
 
-impl Hop {
-    pub(crate) fn text(&self) -> String {
-        match self {
-            Self::Attribute(name) => format!(".{name}"),
-            Self::Index(index) => format!("[{index}]"),
-            Self::Hidden => String::new(),
-        }
-    }
-}
-
-#[derive(Clone)]
-pub(crate) struct Path {
-    /// The frame that it starts in, as `main()`.
-    pub(crate) root: Option<String>,
-    pub(crate) hops: Vec<Hop>,
-}
-
-impl Path {
-    /// With `exact` false, indices and keys are `*`, which is much cheaper to find.
-    pub(crate) fn to(heap: &Heap<'_, impl Object>, id: NodeId, exact: bool) -> Self {
-        let mut nodes: Vec<NodeId> = heap.ancestry(id).collect();
-        let top = nodes.pop().unwrap_or(ROOT);
-        nodes.reverse();
-        if nodes.len() > MOST_HOPS {
-            nodes.drain(MOST_HOPS / 2..nodes.len() - MOST_HOPS / 2);
-        }
-        let (root, first) = match heap.origins.get(&top) {
-            Some(Origin::Frame { frame, main_thread, .. }) => {
-                let thread = if *main_thread { "" } else { "a thread in " };
-                (Some(format!("{thread}{}()", frame.function)), None)
-            }
-            Some(Origin::Named(name)) => (None, Some(name.clone()).filter(|name| !name.is_empty())),
-            Some(Origin::Native) => (Some("native code".to_owned()), None),
-            Some(Origin::Garbage) | None => (Some("garbage".to_owned()), None),
-        };
-        let hops = nodes.iter().map(|&node| hop(heap, heap.edge_to(node), exact));
-        Self {
-            root,
-            hops: first.map(Hop::Attribute).into_iter().chain(hops).filter(|hop| *hop != Hop::Hidden).collect(),
-        }
-    }
-
-    /// The path that ends with an edge that is not in the tree.
-    pub(crate) fn through(heap: &Heap<'_, impl Object>, edge: Edge) -> Self {
-        let mut path = Self::to(heap, edge.from, true);
-        path.hops.push(hop(heap, edge, true));
-        path
-    }
-
-    /// Puts `*` for each index in which the two differ.
-    pub(crate) fn generalise(&mut self, other: &Self) {
-        for (hop, _) in self.hops.iter_mut().zip(&other.hops).filter(|(hop, other)| **hop != **other) {
-            *hop = Hop::Index("*".to_owned());
-        }
-    }
-
-    pub(crate) fn name(&self) -> String {
-        self.hops.iter().map(Hop::text).collect::<String>().trim_start_matches('.').to_owned()
-    }
-
-    pub(crate) fn full(&self) -> String {
-        match (&self.root, self.name()) {
-            (Some(root), name) if name.is_empty() => root.clone(),
-            (Some(root), name) => format!("{root} -> {name}"),
-            (None, name) => name,
-        }
-    }
+/// The path that ends with an edge that is not in the tree.
+pub(crate) fn path_through(heap: &Heap<'_, impl Object>, edge: Edge) -> Path {
+    let mut path = path(heap, edge.from, true);
+    path.hops.extend(hop(heap, edge, true));
+    path
 }
 
 /// Whether the node has named parts, rather than items.
 pub(crate) fn is_record(heap: &Heap<'_, impl Object>, id: NodeId) -> bool {
     match heap[id].class {
         Class::Dict => holds_attributes(heap, id),
+        Class::Tuple => is_part_of_function(heap, id),
         Class::Heading => id == ROOT || heap.frame(id).is_some(),
         class => !class.is_collection() && class != Class::Tensor,
     }
+}
+
+/// Whether it is the tuple or the dict in which a function keeps its closure or its defaults.
+fn is_part_of_function(heap: &Heap<'_, impl Object>, id: NodeId) -> bool {
+    matches!(heap[id].class, Class::Tuple | Class::Dict) && heap[heap[id].parent].class == Class::Function
 }
 
 fn is_own_dict(heap: &Heap<'_, impl Object>, id: NodeId) -> bool {
@@ -115,103 +73,98 @@ fn holds_attributes(heap: &Heap<'_, impl Object>, id: NodeId) -> bool {
     is_own_dict(heap, id) || owners.any(in_table)
 }
 
-pub(crate) fn hop(heap: &Heap<'_, impl Object>, edge: Edge, exact: bool) -> Hop {
-    let Edge { from, position, to } = edge;
-    let named = |name: &str| Hop::Attribute(name.to_owned());
-    let Some(target) = heap[to].object else { return Hop::Hidden };
+/// None for a link that the user does not write, such as an object's `__dict__`.
+pub(crate) fn hop(heap: &Heap<'_, impl Object>, edge: Edge, exact: bool) -> Option<Hop> {
+    let (Edge { from, position, to }, target) = (edge, heap[edge.to].object?);
     match (position, heap.frame(from)) {
-        (GRADIENT, _) => return named("grad"),
-        (BASE, _) => return named("base"),
-        (THROUGH_GRAPH, _) => return named("grad_fn"),
-        (UNREPORTED, _) => return Hop::Hidden,
-        (ON_STACK, _) if heap[to].class.is_collection() => {
-            return named(&format!("<the {} being built>", target.kind_name()));
+        (GRADIENT, _) => return Some(Hop::Gradient),
+        (BASE, _) => return Some(Hop::Base),
+        (THROUGH_GRAPH, _) => return Some(Hop::Graph),
+        (UNREPORTED, _) => return None,
+        (ON_STACK, _) => {
+            return Some(match heap[to].class {
+                class if class.is_collection() => Hop::Building(target.kind_name()),
+                Class::Tensor | Class::Array => Hop::Temporary(target.kind_name()),
+                _ => Hop::Iterated(target.kind_name()),
+            });
         }
-        (ON_STACK, _) if matches!(heap[to].class, Class::Tensor | Class::Array) => {
-            return named(&format!("<a temporary {}>", target.kind_name()));
-        }
-        (ON_STACK, _) => return named(&format!("<the {} being looped over>", target.kind_name())),
-        (_, Some(frame)) => {
-            let name = frame.variables.get(position as usize).and_then(|variable| variable.name.clone());
-            return name.map_or(Hop::Hidden, Hop::Attribute);
-        }
+        (_, Some(frame)) => return frame.variables.get(position as usize)?.name.clone().map(Hop::Name),
         _ => {}
     }
     let Some(owner) = heap[from].object else {
-        let items = (heap[to].class == Class::List).then(|| native::typical_type(heap, to)).flatten();
-        return items.map_or(Hop::Hidden, |items| named(&format!("<a list of {items}>")));
+        return (heap[to].class == Class::List).then(|| native::typical_type(heap, to))?.map(Hop::ListOf);
     };
-    let attribute = |name: String| match name {
-        _ if MODULE_TABLES.contains(&name.as_str()) => Hop::Hidden,
-        _ if name.parse::<u64>().is_ok() => Hop::Index(if exact { name } else { "*".to_owned() }),
-        _ => Hop::Attribute(name),
+    let function = heap[heap[from].parent].object.filter(|_| is_part_of_function(heap, from));
+    if let Some(variable) = function.and_then(|function| function.variable_in(owner, target)) {
+        return Some(variable);
+    }
+    let attribute = |name: String| match name.parse() {
+        _ if MODULE_TABLES.contains(&name.as_str()) => None,
+        Ok(index) => Some(if exact { Hop::Index(index) } else { Hop::Any }),
+        Err(_) => Some(Hop::Name(name)),
     };
     let class = heap[from].class;
     if class == Class::Namespace || (class == Class::Dict && holds_attributes(heap, from)) {
-        return heap.key(edge).and_then(Object::text).map_or(Hop::Hidden, attribute);
+        return attribute(heap.key(edge)?.text()?);
     }
     let attributes = owner.attributes();
     let name = attributes.and_then(|it| it.key_of(target)?.text()).or_else(|| owner.member_name(target));
     match (name, class) {
-        _ if attributes == Some(target) => Hop::Hidden,
+        _ if attributes == Some(target) => None,
+        (_, Class::Function) if heap[to].class == Class::Tuple => None,
         (Some(name), _) => attribute(name),
-        (None, Class::Tensor) if target.kind_name().contains("Backward") => named("grad_fn"),
-        (None, Class::Cache) => Hop::Hidden,
-        (None, Class::Dict) if exact => Hop::Index(heap.key(edge).map_or_else(|| "*".to_owned(), key_text)),
-        (None, Class::List | Class::Tuple) if exact => Hop::Index(
-            owner
-                .item_addresses()
-                .position(|item| item == target.address())
-                .map_or_else(|| "*".to_owned(), |at| at.to_string()),
-        ),
-        (None, class) if class.is_collection() => Hop::Index("*".to_owned()),
-        (None, _) if target.kind_name() == "traceback" && owner.kind_name() != "traceback" => named("__traceback__"),
-        (None, _) => Hop::Hidden,
+        (None, Class::Tensor) if target.kind_name().contains("Backward") => Some(Hop::Graph),
+        (None, Class::Cache) => None,
+        (None, Class::Dict) if exact || heap.items(from) <= MOST_FIELDS => {
+            Some(heap.key(edge).map(key_hop).filter(|hop| exact || matches!(hop, Hop::Key(_))).unwrap_or(Hop::Any))
+        }
+        (None, Class::List | Class::Tuple) if exact => {
+            let index = owner.item_addresses().position(|item| item == target.address());
+            Some(index.map_or(Hop::Any, |at| Hop::Index(at as i64)))
+        }
+        (None, class) if class.is_collection() => Some(Hop::Any),
+        (None, _) if target.kind_name() == "traceback" && owner.kind_name() != "traceback" => {
+            Some(Hop::Name("__traceback__".to_owned()))
+        }
+        (None, _) => None,
     }
 }
 
-fn key_text(key: impl Object) -> String {
+fn key_hop(key: impl Object) -> Hop {
     match (key.text(), key.integer()) {
         (Some(text), _) if text.chars().count() > LONGEST_KEY => {
-            format!("'{}...'", text.chars().take(LONGEST_KEY).collect::<String>())
+            Hop::Key(format!("{}...", text.chars().take(LONGEST_KEY).collect::<String>()))
         }
-        (Some(text), _) => format!("'{text}'"),
-        (_, Some(number)) => number.to_string(),
-        _ => format!("<{}>", key.kind_name()),
+        (Some(text), _) => Hop::Key(text),
+        (_, Some(number)) => Hop::Index(number),
+        _ => Hop::KeyOfType(key.kind_name()),
     }
 }
 
-/// What the node is: "list of 180", "Tensor[8, 16]".
-pub(crate) fn detail(heap: &Heap<'_, impl Object>, id: NodeId) -> String {
-    let Some(object) = heap[id].object else { return String::new() };
-    let kind = object.kind_name();
-    let shape = match heap[id].class {
-        Class::Cache => return format!("cache of {}", heap.items(id)),
-        class if class.is_collection() => return format!("{kind} of {}", heap.items(id)),
-        Class::Tensor => heap.program.torch().and_then(|torch| torch.shape(object)),
-        Class::Array => object.array_shape(),
-        _ => None,
-    };
-    match (shape, object.kept_function()) {
-        (Some(shape), _) => format!("{kind}{shape:?}"),
-        (_, Some(function)) => format!("{kind} of {function}()"),
-        _ => kind,
+pub(crate) fn value(heap: &Heap<'_, impl Object>, id: NodeId) -> Value {
+    let (Some(object), class) = (heap[id].object, heap[id].class) else { return Value::default() };
+    Value {
+        type_name: if class == Class::Cache { "cache".to_owned() } else { object.kind_name() },
+        items: class.is_collection().then(|| heap.items(id)),
+        shape: match class {
+            Class::Tensor => heap.program.torch().and_then(|torch| torch.shape(object)),
+            Class::Array => object.array_shape(),
+            _ => None,
+        },
+        function: object.kept_function(),
     }
 }
 
-/// The node as one link of a chain: its name, with what it is as the detail.
 pub(crate) fn link(heap: &Heap<'_, impl Object>, edge: Edge) -> Link {
-    let detail = detail(heap, edge.to);
-    match hop(heap, edge, false) {
-        Hop::Attribute(name) => Link { name: format!(".{name}"), detail: Some(detail) },
-        _ => Link { name: detail, detail: None },
-    }
+    // A cell has the name, and is itself left out of a chain.
+    let named = if heap[edge.from].class == Class::Cell { heap.edge_to(edge.from) } else { edge };
+    Link::Object { hop: hop(heap, named, false).filter(|hop| !hop.is_item()), value: value(heap, edge.to) }
 }
 
 /// Whether a chain reads as well without the node.
 pub(crate) fn is_plumbing(heap: &Heap<'_, impl Object>, id: NodeId) -> bool {
     let traceback = || heap[id].object.is_some_and(|object| object.kind_name() == "traceback");
-    heap[id].class == Class::Cell || (heap[id].class == Class::Dict && holds_attributes(heap, id)) || traceback()
+    heap[id].class == Class::Cell || (heap[id].class == Class::Dict && holds_attributes(heap, id)) || is_part_of_function(heap, id) || traceback()
 }
 
 /// What the node holds, along its heaviest line and on into a tensor's graph or storage.
@@ -227,31 +180,30 @@ pub(crate) fn contents(heap: &Heap<'_, impl Object>, id: NodeId) -> Vec<Link> {
         }
     }
     if links.len() > 4 {
-        links.splice(2..links.len() - 1, [Link { name: "...".to_owned(), detail: None }]);
+        links.splice(2..links.len() - 1, [Link::Omitted]);
     }
     let graph = heap.payloads.get(&last).filter(|payload| payload.weight.graph > payload.weight.storage() / 8);
-    if let Some((payload, Graph { tip, nodes: count, .. })) = graph.and_then(|payload| Some((payload, payload.graph?)))
+    if let Some((payload, Graph { tip, nodes, .. })) = graph.and_then(|payload| Some((payload, payload.graph?)))
     {
-        let nodes = if count == 1 { "node" } else { "nodes" };
-        links.push(Link { name: "grad_fn".to_owned(), detail: Some(format!("{}, {count} {nodes}", tip.kind_name())) });
+        links.push(Link::Graph { tip: tip.kind_name(), nodes });
         if payload.weight.saved > payload.weight.graph / 4 {
-            links.push(Link { name: "saved tensors".to_owned(), detail: None });
+            links.push(Link::SavedTensors);
         }
     } else if heap[last].class == Class::Tensor && view(heap, last).is_some() {
-        links.push(Link { name: "its whole storage".to_owned(), detail: None });
+        links.push(Link::WholeStorage);
     }
     links
 }
 
-/// For a view that keeps far more than itself: its own bytes, and those that it keeps.
-pub(crate) fn view(heap: &Heap<'_, impl Object>, id: NodeId) -> Option<(u64, u64)> {
+/// None unless the node is a view that keeps far more than itself.
+pub(crate) fn view(heap: &Heap<'_, impl Object>, id: NodeId) -> Option<View> {
     let object = heap[id].object?;
     let (own, kept) = match heap[id].class {
         Class::Tensor => (heap.program.torch()?.own_bytes(object)?, heap.payloads.get(&id)?.weight.storage()),
         Class::Array => (object.array()?.data.bytes, heap.total(id)),
         _ => return None,
     };
-    (kept as u64 > 4 * own + 1024).then_some((own, kept as u64))
+    (kept as u64 > 4 * own + 1024).then_some(View { own_bytes: own, kept_bytes: kept as u64 })
 }
 
 /// The names of the types of the node and its nearest owners, and of those types' bases.

@@ -3,7 +3,7 @@
 use std::hash::Hash;
 use std::ops::Range;
 
-use leakline_recording::{Callback, Memory};
+use leakline_recording::{Callback, Hop, Memory};
 
 /// A place that allocates, by the ledger's number for it.
 pub type SiteId = u32;
@@ -82,6 +82,11 @@ pub trait Object: Copy + Eq + Hash {
 
     /// A function's name, and where it was defined.
     fn function(self) -> Option<Callback> {
+        None
+    }
+
+    /// For a function: the closure variable or the parameter whose `value` is in `part`, its closure or its defaults.
+    fn variable_in(self, _part: Self, _value: Self) -> Option<Hop> {
         None
     }
 

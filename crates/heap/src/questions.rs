@@ -1,12 +1,13 @@
 //! One-off questions about the heap as it is now.
 
+use leakline_recording::{Hop, Path};
 use serde::{Deserialize, Serialize};
 
 use crate::classes::Class;
-use crate::names::{self, Path};
+use crate::names;
 use crate::program::Object;
 use crate::tree::{Heap, NodeId, Origin, ROOT};
-use crate::{roots, suspects};
+use crate::{groups, roots};
 
 const MOST_PATHS: usize = 50;
 const LEAST_BYTES: i64 = 16 << 10;
@@ -32,8 +33,8 @@ pub struct Held {
 }
 
 fn held(heap: &Heap<'_, impl Object>, path: &Path, node: NodeId) -> Held {
-    let (detail, bytes) = (names::detail(heap, node), heap.total(node) as u64);
-    Held { path: path.full(), detail, bytes, release: None, trap: None }
+    let (detail, bytes) = (names::value(heap, node).to_string(), heap.total(node) as u64);
+    Held { path: path.to_string(), detail, bytes, release: None, trap: None }
 }
 
 pub(crate) fn largest(heap: &Heap<'_, impl Object>, count: usize) -> Vec<Held> {
@@ -52,13 +53,13 @@ pub(crate) fn largest(heap: &Heap<'_, impl Object>, count: usize) -> Vec<Held> {
     variables.sort_by_key(|&id| -heap.total(id));
     let describe = |id: NodeId| {
         let whole = is_optimizer(heap, id) || heap[id].class == Class::Network || heap[id].class == Class::Heading;
-        let bulk = if whole { id } else { suspects::bulk_of(heap, id) };
+        let bulk = if whole { id } else { groups::bulk_of(heap, id) };
         let (release, trap) = advice(heap, id);
         Held {
             bytes: heap.total(id) as u64,
             release,
             trap: trap.map(str::to_owned),
-            ..held(heap, &Path::to(heap, bulk, true), bulk)
+            ..held(heap, &names::path(heap, bulk, true), bulk)
         }
     };
     variables.into_iter().take(count).map(describe).collect()
@@ -71,25 +72,25 @@ fn is_optimizer(heap: &Heap<'_, impl Object>, id: NodeId) -> bool {
 /// The statement that releases a variable, and the trap that it is, if it is one.
 fn advice(heap: &Heap<'_, impl Object>, id: NodeId) -> (Option<String>, Option<&'static str>) {
     let in_main = |owner: NodeId| matches!(heap.origins.get(&owner), Some(Origin::Named(name)) if name.is_empty());
-    let name = Path::to(heap, id, true).name();
-    let (release, trap) = match name.as_str() {
+    let path = names::path(heap, id, true);
+    let (release, trap) = match path.hops.iter().filter_map(Hop::name).collect::<Vec<_>>()[..] {
         _ if heap[id].class == Class::Heading => {
             ("import gc; gc.collect()", "These objects are in reference cycles, and wait for the collector.")
         }
-        _ if name.starts_with("sys.last_") => (
+        ["sys", name] if roots::LAST_ERROR.contains(&name) => (
             // The shell keeps the traceback in places of its own too, so it is the frames that must be emptied. Before
             // 3.13 each also has a copy of its variables, which only reading `f_locals` brings up to date.
             "import sys, traceback; traceback.clear_frames(sys.last_traceback); [step[0].f_locals for step in traceback.walk_tb(sys.last_traceback)].clear()",
             "The last error's traceback keeps every variable of the functions that it passed through.",
         ),
         // `%reset -f out` would leave the last three results behind.
-        "Out" => (
+        ["Out"] => (
             "get_ipython().displayhook.flush(); get_ipython().user_ns_hidden.update(_='', __='', ___='')",
             "The notebook keeps the result of every cell, in `Out[n]` and `_`.",
         ),
         _ if in_main(heap[id].parent) => {
             let aliases = heap.other_edges.iter().filter(|edge| edge.to == id && in_main(edge.from));
-            let names = std::iter::once(name).chain(aliases.map(|&edge| Path::through(heap, edge).name()));
+            let names = std::iter::once(path.name()).chain(aliases.map(|&edge| names::path_through(heap, edge).name()));
             let is_result = |name: &String| roots::is_shell_result(name);
             let (results, names): (Vec<String>, Vec<String>) = names.partition(is_result);
             let orphaned = is_optimizer(heap, id) && has_orphans(heap, id);
@@ -127,7 +128,7 @@ pub(crate) fn why(heap: &Heap<'_, impl Object>, address: usize) -> Vec<Held> {
     let edges =
         std::iter::once(&tree_edge).chain(&heap.other_edges).filter(|edge| edge.to == target && is_named(&edge.from));
     let mut paths: Vec<Held> =
-        edges.take(MOST_PATHS).map(|&edge| held(heap, &Path::through(heap, edge), target)).collect();
+        edges.take(MOST_PATHS).map(|&edge| held(heap, &names::path_through(heap, edge), target)).collect();
     let Some(storage) = heap.payloads.get(&target).and_then(|payload| Some(payload.storage?.address)) else {
         return paths;
     };
@@ -141,8 +142,8 @@ pub(crate) fn why(heap: &Heap<'_, impl Object>, address: usize) -> Vec<Held> {
         };
         if paths.len() < MOST_PATHS {
             paths.push(Held {
-                detail: format!("{}, {how}", names::detail(heap, id)),
-                ..held(heap, &Path::to(heap, id, true), target)
+                detail: format!("{}, {how}", names::value(heap, id)),
+                ..held(heap, &names::path(heap, id, true), target)
             });
         }
     }

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use leakline_recording::Path;
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
 use crate::classes::Class;
-use crate::names::{self, Path};
+use crate::names;
 use crate::program::Object;
 use crate::tree::{BASE, Edge, GRADIENT, Heap, NodeId, ON_STACK, Origin, THROUGH_GRAPH, UNREPORTED};
 
@@ -125,7 +126,7 @@ fn unlinks<O: Object>(heap: &Heap<'_, O>, mut edges: Vec<Edge>) -> Vec<Release<O
 pub(crate) struct Others<O> {
     pub(crate) releases: Vec<Release<O>>,
     /// Of those that matter.
-    pub(crate) names: Vec<String>,
+    pub(crate) names: Vec<Path>,
 }
 
 /// `inside` marks `tops` and all that hangs from them.
@@ -144,11 +145,10 @@ pub(crate) fn others<O: Object>(
         reached.entry(edge.from).or_insert((0, edge)).0 += heap.total(edge.to);
     }
     let name = |edge: Edge| {
-        if names::is_record(heap, edge.from) { Path::through(heap, edge) } else { Path::to(heap, edge.from, true) }
-            .name()
+        if names::is_record(heap, edge.from) { names::path_through(heap, edge) } else { names::path(heap, edge.from, true) }
     };
     let weighty = reached.into_values().filter(|&(bytes, _)| bytes >= heavy);
-    let mut names: Vec<String> = weighty.take(MOST_NAMES).map(|(_, edge)| name(edge)).collect();
+    let mut names: Vec<Path> = weighty.take(MOST_NAMES).map(|(_, edge)| name(edge)).collect();
     let mut releases = Vec::new();
     if through_graphs {
         let mut sharing: FxHashSet<NodeId> = heap.payloads.keys().copied().filter(|&it| inside[it as usize]).collect();
@@ -158,7 +158,7 @@ pub(crate) fn others<O: Object>(
                 && names.len() < MOST_NAMES
                 && !inside[tensor as usize]
             {
-                names.push(Path::to(heap, tensor, true).name());
+                names.push(names::path(heap, tensor, true));
             }
         }
         let mut sharing: Vec<NodeId> = sharing.into_iter().filter(|it| heap.payloads[it].graph.is_some()).collect();
@@ -170,7 +170,7 @@ pub(crate) fn others<O: Object>(
         }));
     }
     releases.extend(unlinks(heap, edges));
-    names.retain(|name| !name.is_empty());
+    names.retain(|name| !name.hops.is_empty());
     names.dedup();
     Others { releases, names }
 }

@@ -9,6 +9,9 @@ use crate::program::{Object, Thread};
 use crate::tree::{NodeId, Origin};
 use crate::walk::Walker;
 
+/// Where `sys` keeps the error that a shell showed last.
+pub(crate) const LAST_ERROR: [&str; 3] = ["last_value", "last_exc", "last_traceback"];
+
 /// The order in which variables are followed. A list is better known as a model's attribute than by a local alias.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Precedence {
@@ -55,7 +58,7 @@ pub(crate) fn walk<O: Object>(walker: &mut Walker<'_, O>) {
         }
         for ((key, value), position) in namespace.entries().zip(0..).filter(|_| user || name == "sys") {
             let precedence = match (key.text().unwrap_or_default().as_str(), user) {
-                ("last_value" | "last_exc" | "last_traceback", false) => Precedence::Remembered,
+                (name, false) if LAST_ERROR.contains(&name) => Precedence::Remembered,
                 (_, false) => continue,
                 (name, true) => precedence_of_global(name, walker.sorts.of(value).class),
             };
@@ -77,6 +80,7 @@ pub(crate) fn walk<O: Object>(walker: &mut Walker<'_, O>) {
     let library = variables.split_off(variables.partition_point(|variable| variable.precedence < Precedence::Library));
     follow(walker, &variables);
     walker.follow_classes();
+    walker.follow_bounded();
     walker.heap.imports = imports.into_iter().collect();
     if !walker.setting.complete {
         return;

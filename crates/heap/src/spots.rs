@@ -13,10 +13,17 @@ const MOST_LEGS: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Spot {
-    /// The length of the collection at `address`. If that has another type, or fewer items, it is another object.
-    Length { address: usize, kind: usize, least: usize },
+    /// If the collection has fewer than `least` items, it is another object.
+    Length { of: Collection, least: usize },
     /// The value that a trail leads to.
     Value(Trail),
+}
+
+/// A collection's address and its type's, from which its length can be read without a reference to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Collection {
+    pub address: usize,
+    pub kind: usize,
 }
 
 /// A way to find an object again. Its addresses are only for comparing.
@@ -43,11 +50,17 @@ pub enum Leg {
     Referent(usize),
 }
 
+/// The collection that gains the node's items in place, and its length.
+pub(crate) fn filling(heap: &Heap<'_, impl Object>, id: NodeId, change: &Change) -> Option<(Collection, usize)> {
+    let gains = if change.state == State::Fresh { heap.items(id) > 0 } else { change.items_added > 0 };
+    let object = heap[id].object.filter(|_| gains && change.state != State::Replaced && heap[id].class != Class::Tuple)?;
+    let table = if heap[id].class == Class::Cache { cache_table(object)? } else { object };
+    Some((Collection { address: table.address(), kind: table.kind_address() }, table.length()))
+}
+
 pub(crate) fn of(heap: &Heap<'_, impl Object>, id: NodeId, change: &Change) -> Option<Spot> {
-    if change.items_added > 0 && change.state != State::Replaced {
-        let object = heap[id].object?;
-        let table = if heap[id].class == Class::Cache { cache_table(object)? } else { object };
-        return Some(Spot::Length { address: table.address(), kind: table.kind_address(), least: table.length() });
+    if let Some((of, least)) = filling(heap, id, change) {
+        return Some(Spot::Length { of, least });
     }
     // A tuple never changes: its owner gets another.
     let replaced = heap.ancestry(id).find(|&node| heap[heap[node].parent].class != Class::Tuple)?;

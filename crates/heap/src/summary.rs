@@ -19,9 +19,20 @@ pub(crate) struct Entry {
     pub(crate) weight: Weight,
 }
 
+/// A suspect of this census or an earlier one, which the next is to measure again.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Remembered {
+    pub(crate) key: String,
+    pub(crate) identity: u64,
+    pub(crate) slot: Option<u64>,
+    pub(crate) user: bool,
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Summary {
     pub(crate) entries: Vec<Entry>,
+    /// Newest first.
+    pub(crate) suspects: Vec<Remembered>,
     pub(crate) complete: bool,
     /// For each slot that held a tensor with a graph, the sequence number of its `grad_fn`.
     pub(crate) sequences: FxHashMap<u64, u64>,

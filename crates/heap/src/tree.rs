@@ -6,12 +6,15 @@ use leakline_recording::Memory;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::classes::Class;
-use crate::program::{Extent, Frame, Object, Program, SiteId};
+use crate::program::{Block, Extent, Frame, Object, Program, SiteId};
 use crate::weight::Weight;
 
 pub(crate) type NodeId = u32;
 
 pub(crate) const ROOT: NodeId = 0;
+
+/// The ledger knows only a sample of smaller blocks.
+const LEAST_BUFFER: u64 = 32 << 10;
 
 /// Positions for the edges that the collector does not know. `UNREPORTED` is the lowest.
 pub(crate) const GRADIENT: u32 = u32::MAX;
@@ -45,6 +48,8 @@ pub(crate) struct Node<O> {
     pub(crate) share: f32,
     /// Its own, with those of the leaves that it was first to reach.
     pub(crate) bytes: u64,
+    /// Whether its buffer is known to have been allocated since the last census.
+    pub(crate) is_young: bool,
     /// Of `bytes`, on pages that a forked process no longer shares.
     pub(crate) unshared: u32,
 }
@@ -52,7 +57,7 @@ pub(crate) struct Node<O> {
 impl<O> Node<O> {
     pub(crate) fn heading() -> Self {
         let (class, coverage) = (Class::Heading, Coverage::Whole);
-        Self { object: None, parent: ROOT, position: 0, class, user: true, coverage, share: 1.0, bytes: 0, unshared: 0 }
+        Self { object: None, parent: ROOT, position: 0, class, user: true, coverage, share: 1.0, bytes: 0, is_young: false, unshared: 0 }
     }
 }
 
@@ -164,12 +169,21 @@ impl<'a, O: Object> Heap<'a, O> {
         let node = &self[id];
         let has_payload = matches!(node.class, Class::Tensor | Class::Storage);
         let payload = has_payload.then(|| self.payloads.get(&id)).flatten();
+        let beyond = payload.map(|it| it.weight).unwrap_or_default();
         Weight {
             plain: node.bytes as i64,
+            young: beyond.young + if node.is_young { node.bytes as i64 } else { 0 },
             unshared: node.unshared.into(),
             is_cut: node.coverage == Coverage::Cut,
-            ..payload.map(|it| it.weight).unwrap_or_default()
+            ..beyond
         }
+    }
+
+    /// The block that has an array's data or a large string's, if the ledger knows it.
+    pub(crate) fn buffer(&self, id: NodeId) -> Option<Block> {
+        let object = self[id].object.filter(|_| self[id].bytes >= LEAST_BUFFER)?;
+        matches!(self[id].class, Class::Array | Class::Leaf).then_some(())?;
+        std::iter::once(object.address()).chain(object.words()).find_map(|address| self.program.block(address))
     }
 
     /// The edge of the tree that leads to the node.

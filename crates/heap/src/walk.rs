@@ -61,6 +61,9 @@ pub(crate) struct Walker<'a, O> {
     shared: FxHashMap<usize, NodeId>,
     /// Classes and stray modules. They are roots of their own, or every path would run through `type(x)`.
     classes: Vec<O>,
+    /// Bounded collections, which wait for the user's other variables: what a leak holds too is the leak's.
+    bounded: VecDeque<NodeId>,
+    defers_bounded: bool,
 }
 
 impl<'a, O: Object> Walker<'a, O> {
@@ -79,6 +82,8 @@ impl<'a, O: Object> Walker<'a, O> {
             most_items: most_items.min(setting.most_bytes as usize / NODE_BYTES / 8).max(MOST_ITEMS_WHEN_SHORT),
             shared: FxHashMap::default(),
             classes: Vec::new(),
+            bounded: VecDeque::new(),
+            defers_bounded: true,
         }
     }
 
@@ -134,7 +139,7 @@ impl<'a, O: Object> Walker<'a, O> {
                 // Graphs are walked after the libraries, and what a user's tensor holds through one is the user's too.
                 let user = self.user || (self.heap[parent].user && self.heap[parent].parent != ROOT);
                 let (object, coverage) = (Some(object), Coverage::Whole);
-                self.heap.nodes.push(Node { object, parent, position, class, user, coverage, share, bytes, unshared });
+                self.heap.nodes.push(Node { object, parent, position, class, user, coverage, share, bytes, is_young: false, unshared });
                 // A frame may borrow its argument, and a tensor has references in C++ that the count does not show.
                 if object.is_some_and(|it| it.references() > 1)
                     || class == Class::Tensor
@@ -143,7 +148,8 @@ impl<'a, O: Object> Walker<'a, O> {
                     self.shared.insert(address, id);
                 }
                 self.heap.objects += 1;
-                self.queue.push_back(id);
+                let is_bounded = self.defers_bounded && class == Class::Deque && object.and_then(O::most_items).is_some();
+                if is_bounded { &mut self.bounded } else { &mut self.queue }.push_back(id);
             }
             (false, Class::Type | Class::Module | Class::Namespace) => {}
             (false, Class::Function) if !self.user => {}
@@ -231,6 +237,15 @@ impl<'a, O: Object> Walker<'a, O> {
             (Class::Array, Some(object)) => drop(self.weigh_array(*node, object)),
             _ => {}
         }
+        // A sample has too few of the new items to tell their share.
+        let is_young = self.heap[*node].share <= 1.0 && self.heap.buffer(*node).is_some_and(|block| !block.is_old);
+        self.heap.nodes[*node as usize].is_young = is_young;
+    }
+
+    pub(crate) fn follow_bounded(&mut self) {
+        self.defers_bounded = false;
+        self.queue.append(&mut self.bounded);
+        self.drain();
     }
 
     /// Follows the classes met so far. For the user's variables that is one round, since classes lead everywhere.
@@ -276,6 +291,7 @@ impl<'a, O: Object> Walker<'a, O> {
             } += bytes;
             // A sample has too few of the new items to tell their share.
             payload.weight.old_storage += if block.is_some_and(|it| it.is_old) && !stands_for_more { bytes } else { 0 };
+            payload.weight.young += if block.is_some_and(|it| !it.is_old) && !stands_for_more { bytes } else { 0 };
             (payload.memory, payload.site) = (Some(memory), block.map(|block| block.site));
         }
         self.heap.payloads.insert(id, payload);

@@ -16,6 +16,8 @@ pub(crate) struct Weight {
     /// The parts of storage and of graph that are older than the last census.
     pub(crate) old_storage: i64,
     pub(crate) old_graph: i64,
+    /// In blocks that are known to have been allocated since then.
+    pub(crate) young: i64,
     /// On pages that a forked process no longer shares.
     pub(crate) unshared: i64,
     /// Whether the budget cut the walk short somewhere in it, so that the figures are too low.
@@ -40,6 +42,7 @@ impl Weight {
         self.saved += other.saved;
         self.old_storage += other.old_storage;
         self.old_graph += other.old_graph;
+        self.young += other.young;
         self.unshared += other.unshared;
         self.is_cut |= other.is_cut;
     }
@@ -57,6 +60,7 @@ impl Weight {
             device,
             graph,
             saved: share(graph, self.saved, self.graph),
+            young: self.young,
             unshared: self.unshared - before.unshared,
             ..Self::default()
         }

@@ -1,7 +1,7 @@
 //! Catches the keeping line in the act: traces lines for a while, and notes the one that changes a holder.
 
 use leakline_heap::Suspect;
-use leakline_ledger::Books;
+use leakline_ledger::{Books, Ledger};
 use leakline_recording::{Caught, Frame, Record};
 use leakline_runtime::listener::TraceEvent;
 use leakline_runtime::python::{self, Gil, Place, Thread};
@@ -19,9 +19,10 @@ const TIMED: u64 = 8;
 const MICROS_OUTSIDE: u64 = 1;
 /// An event that takes longer than this is put down to the scheduler.
 const SLOWEST_EVENT_MICROS: u64 = 2000;
-const MOST_HOLDERS: usize = 4;
-/// Once the first holder has been caught, the lesser ones get this many steps.
-const STEPS_FOR_THE_REST: u64 = 8;
+/// A holder is waited for during this many steps at the least, and for twice as many as it has lately taken to change.
+const LEAST_STEPS: u64 = 8;
+/// A holder that has gained less than this at each step is not worth tracing for.
+const LEAST_PER_STEP: i64 = 256;
 
 /// The instruction that ran since the event before.
 #[derive(Clone, Copy)]
@@ -34,10 +35,10 @@ struct Tracing {
     tripwires: Vec<Tripwire>,
     versions: Option<Versions>,
     ran: Option<Ran>,
+    /// The last thread to start, among those that were there when tracing began or have been traced since.
+    newest_thread: u64,
     events: u64,
     micros: u64,
-    /// The step after which it is given up.
-    until: Option<u64>,
 }
 
 pub struct Catcher {
@@ -53,24 +54,43 @@ impl Catcher {
         Self { books, origins, tracing: None, caught: Vec::new() }
     }
 
-    pub(crate) fn start(&mut self, gil: Gil<'_>, suspects: &[Suspect]) {
+    /// `steps` are those over which the suspects have grown.
+    pub(crate) fn start(&mut self, gil: Gil<'_>, suspects: &[Suspect], steps: u64) {
         self.stop(gil);
-        let Some(first) = suspects.first() else { return };
-        let leading = suspects.iter().take(MOST_HOLDERS).filter(|it| it.holder.growth >= first.holder.growth / 20);
-        let new = leading.filter(|suspect| !self.caught.contains(&suspect.holder.key));
-        let tripwires: Vec<Tripwire> =
-            new.flat_map(|it| it.spots.iter().map(|spot| Tripwire::new(&it.holder.key, spot))).collect();
+        let (now, mut tripwires) = (ticks(self.books), Vec::new());
+        for (rank, Suspect { holder, spots, .. }) in suspects.iter().enumerate() {
+            let matters = rank == 0 || holder.growth / steps.max(1) as i64 >= LEAST_PER_STEP;
+            let wait = if holder.is_new { 0 } else { 2 * steps / holder.items_added.max(1) as u64 };
+            let spots = spots.iter().filter(|_| matters && !self.caught.contains(&holder.key));
+            // What has grown the most is waited for as long as the time allows.
+            let until = if rank == 0 && !holder.is_new { u64::MAX } else { now + wait.max(LEAST_STEPS) };
+            tripwires.extend(spots.map(|spot| Tripwire::new(&holder.key, spot, until)));
+        }
         if !tripwires.is_empty() {
-            let until = self.caught.contains(&first.holder.key).then(|| ticks(self.books) + STEPS_FOR_THE_REST);
             let versions = python::scope(gil, Versions::find);
-            self.tracing = Some(Tracing { tripwires, versions, ran: None, events: 0, micros: 0, until });
+            let newest_thread = self.books.with(|ledger| ledger.newest_thread()).unwrap_or(0);
+            self.tracing = Some(Tracing { tripwires, versions, ran: None, newest_thread, events: 0, micros: 0 });
+            self.trace_new_threads(gil);
+        }
+    }
+
+    /// A thread starts without a tracer.
+    pub(crate) fn trace_new_threads(&self, gil: Gil<'_>) {
+        let is_behind = |ledger: &mut Ledger| {
+            let newest = ledger.newest_thread();
+            ledger.pace.traced_thread.replace(newest) != Some(newest)
+        };
+        if self.tracing.is_some() && self.books.with(is_behind) == Some(true) {
             trace::start(gil);
         }
     }
 
     pub fn stop(&mut self, gil: Gil<'_>) {
         if let Some(tracing) = self.tracing.take() {
-            self.books.with(|ledger| ledger.pace.budget.spent += tracing.micros);
+            self.books.with(|ledger| {
+                ledger.pace.budget.spent += tracing.micros;
+                ledger.pace.traced_thread = None;
+            });
             trace::stop(gil);
         }
     }
@@ -88,27 +108,29 @@ impl Catcher {
         tracing.events += 1;
         let start = tracing.events.is_multiple_of(TIMED).then(micros);
         let tripped = tracing.tripped(gil);
-        let stack = Thread::with_gil(gil, |thread| {
+        let caught = Thread::with_gil(gil, |thread| {
             let thread = thread?;
-            let next = thread.frames().nth(usize::from(event == TraceEvent::Return));
-            let ran =
-                std::mem::replace(&mut tracing.ran, next.map(|it| Ran { thread: thread.id(), place: it.place() }));
-            // If another thread ran in between, the change may be its work.
-            let ran = ran.filter(|ran| !tripped.is_empty() && ran.thread == thread.id())?;
-            Some(keeping_stack(thread, usize::from(event == TraceEvent::Call), ran.place, &self.origins))
+            let (id, next) = (thread.id(), thread.frames().nth(usize::from(event == TraceEvent::Return)));
+            let ran = std::mem::replace(&mut tracing.ran, next.map(|it| Ran { thread: id, place: it.place() }));
+            tracing.newest_thread = tracing.newest_thread.max(id);
+            // If another thread ran in between, with a tracer or without, the change may be its work.
+            let ran = ran.filter(|ran| !tripped.is_empty() && ran.thread == id)?;
+            let (newest, loop_id) = self.books.with(|ledger| (ledger.newest_thread(), ledger.step_loop_of(id)))?;
+            (newest <= tracing.newest_thread).then_some(())?;
+            let stack = keeping_stack(thread, usize::from(event == TraceEvent::Call), ran.place, &self.origins);
+            Some(Caught { key: String::new(), stack, loop_id })
         });
-        for (key, stack) in tripped.into_iter().filter_map(|key| Some((key, stack.clone()?))) {
-            if tracing.tripwires.first().is_some_and(|first| first.key == key) {
-                tracing.until.get_or_insert(ticks(self.books) + STEPS_FOR_THE_REST);
-            }
-            tracing.tripwires.retain(|tripwire| tripwire.key != key);
-            self.caught.push(key.clone());
-            self.books.with(|ledger| ledger.write(&Record::Caught(Caught { key, stack })));
+        for caught in tripped.into_iter().filter_map(|key| Some(Caught { key, ..caught.clone()? })) {
+            tracing.tripwires.retain(|tripwire| tripwire.key != caught.key);
+            self.caught.push(caught.key.clone());
+            self.books.with(|ledger| ledger.write(&Record::Caught(caught)));
         }
-        tracing.micros +=
-            start.map_or(0, |start| (micros() - start).min(SLOWEST_EVENT_MICROS) * TIMED + MICROS_OUTSIDE);
-        let in_time = tracing.until.is_none_or(|until| ticks(self.books) <= until);
-        (!tracing.tripwires.is_empty() && tracing.micros < MOST_MICROS && in_time).then_some(())
+        if let Some(start) = start {
+            let now = ticks(self.books);
+            tracing.tripwires.retain(|tripwire| now <= tripwire.until);
+            tracing.micros += (micros() - start).min(SLOWEST_EVENT_MICROS) * TIMED + MICROS_OUTSIDE;
+        }
+        (!tracing.tripwires.is_empty() && tracing.micros < MOST_MICROS).then_some(())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use leakline_heap::{SiteId, Summary, Suspect};
 use leakline_ledger::Books;
-use leakline_recording::{Callback, Garbage, Holder, Investigation};
+use leakline_recording::{Callback, Garbage, Holder, Hop, Investigation};
 use leakline_system::source::{self, Use};
 
 use crate::message::Census;
@@ -29,15 +29,15 @@ pub(crate) fn describe(census: Census, books: &Books, record: &mut Investigation
         holder
     };
     record.holders = findings.suspects.into_iter().map(holder).collect();
-    record.stores = stores;
+    (record.remeasured, record.stores) = (findings.remeasured, stores);
     for store in &mut record.stores {
         store.line = source::only_mention(&files, stores::opener(store.kind), Use::Called);
         source::fill(&mut store.line);
     }
     record.touched = findings.touched;
     for touched in &mut record.touched {
-        let attribute = touched.name.split('[').next().and_then(|name| name.rsplit_once('.'));
-        touched.line = attribute.and_then(|(_, attribute)| source::mention(&files, attribute, Use::Indexed, None));
+        let attribute = touched.path.hops.iter().take_while(|hop| !hop.is_item()).skip(1).last().and_then(Hop::name);
+        touched.line = attribute.and_then(|attribute| source::mention(&files, attribute, Use::Indexed, None));
         source::fill(&mut touched.line);
     }
     record.garbage = findings.garbage.map(|found| {

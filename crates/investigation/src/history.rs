@@ -9,6 +9,7 @@ const LEAST_UNEXPLAINED: i64 = 80 << 10;
 /// The books as they stood when a census began.
 pub(crate) struct Moment {
     pub(crate) micros: u64,
+    pub(crate) ticks: u64,
     pub(crate) epoch: Epoch,
     pub(crate) live: i64,
     pub(crate) live_by_site: Vec<i64>,

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use leakline_heap::Setting;
-use leakline_ledger::{Books, Ledger, Pace, Sharing};
+use leakline_heap::{Collection, Setting, Suspect};
+use leakline_ledger::{Books, Ledger, Pace, Peeked, Sharing};
 use leakline_recording::{Investigation, Record};
 use leakline_runtime::python::Gil;
 use leakline_runtime::sandbox::Failure;
@@ -28,10 +28,15 @@ const COPY_TIME_SHARE: u64 = 8;
 /// A census asks which objects lie on unshared pages once a forked process has unshared this much.
 const LEAST_UNSHARED: u64 = 2 << 20;
 
+/// Of the sites that have changed the most, this many are read from then on.
+const METERED_SITES: usize = 12;
+
 /// An investigation that has begun.
 struct Begun {
     moment: Moment,
     record: Investigation,
+    /// The steps since the census before.
+    steps: u64,
     room: Room,
     sharing: Option<Arc<Sharing>>,
 }
@@ -81,6 +86,7 @@ impl Investigator {
     pub fn advance(&mut self, gil: Gil<'_>) -> Option<()> {
         let (start, ticks) = (micros(), self.books.with(|ledger| ledger.pace.ticks())?);
         self.goes_on = true;
+        self.catcher.trace_new_threads(gil);
         self.wait(gil, 0);
         if self.running.is_none() && self.books.with(|ledger| ledger.pace.wants_investigation())? {
             self.begin(gil);
@@ -136,11 +142,13 @@ impl Investigator {
         let (moment, sites) = self.books.with(|ledger| {
             let (live, live_by_site) = (ledger.live().total(), ledger.live_by_site());
             let sites = ledger.changed_sites(last.map_or(&[], |last| &last.moment.live_by_site));
-            (Moment { micros: start, epoch: ledger.begin_investigation(), live, live_by_site, complete }, sites)
+            sites.iter().take(METERED_SITES).for_each(|site| ledger.meter_site(site.id));
+            (Moment { micros: start, ticks: ledger.pace.ticks(), epoch: ledger.begin_investigation(), live, live_by_site, complete }, sites)
         })?;
         let since = last.map(|last| last.moment.micros);
         let record = Investigation { micros: start, since, complete, sites, ..Investigation::default() };
-        let mut begun = Begun { moment, record, room, sharing: self.books.with(|ledger| ledger.read_sharing())? };
+        let steps = moment.ticks - last.map_or(0, |last| last.moment.ticks);
+        let mut begun = Begun { moment, record, steps, room, sharing: self.books.with(|ledger| ledger.read_sharing())? };
         let obstacle = room.obstacle().or(self.cannot_confine.then(|| Failure::NotConfined.reason()));
         let flight =
             obstacle.map_or_else(|| Flight::start(gil, &self.brief(&begun), room).map_err(Failure::reason), Err);
@@ -181,7 +189,8 @@ impl Investigator {
         }
         if let Some(census) = running.flight.census.as_ref().filter(|_| self.goes_on && !running.is_catching) {
             running.is_catching = true;
-            self.catcher.start(gil, &census.findings.suspects);
+            start_meters(self.books, &census.findings.suspects);
+            self.catcher.start(gil, &census.findings.suspects, running.begun.steps);
         }
         // A wait after the last step lengthens none.
         running.begun.record.pause_micros += if self.goes_on { micros() - start } else { 0 };
@@ -211,7 +220,8 @@ impl Investigator {
         let start = micros();
         let census = self.brief(&begun).take_in_place(gil, begun.room);
         if self.goes_on {
-            self.catcher.start(gil, &census.findings.suspects);
+            start_meters(self.books, &census.findings.suspects);
+            self.catcher.start(gil, &census.findings.suspects, begun.steps);
         }
         begun.record.pause_micros += micros() - start;
         self.finish(begun, Some(census), Some(reason))
@@ -226,6 +236,9 @@ impl Investigator {
                 self.books.with(Ledger::hurry);
             }
             self.last = Some(last);
+            let holders = record.holders.iter().rev().map(|holder| &holder.allocated);
+            let sites = holders.chain(record.garbage.iter().map(|garbage| &garbage.allocated)).flatten();
+            self.books.with(|ledger| sites.for_each(|site| ledger.meter_site(site.id)));
         }
         if let Some(reason) = failure {
             log::warn!("an investigation was cut short: {reason}");
@@ -237,5 +250,12 @@ impl Investigator {
             ledger.pace.budget.spent += record.pause_micros;
             ledger.write(&Record::Investigation(record));
         })
+    }
+}
+
+fn start_meters(books: &Books, suspects: &[Suspect]) {
+    for suspect in suspects.iter().rev().filter(|suspect| !suspect.collections.is_empty()) {
+        let collections = suspect.collections.iter().map(|&Collection { address, kind }| Peeked { address, kind });
+        books.with(|ledger| ledger.meter_items(&suspect.holder.key, collections.collect()));
     }
 }

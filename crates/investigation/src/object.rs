@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use leakline_heap::{Array, Extent, Object};
-use leakline_recording::{Callback, Frame};
+use leakline_recording::{Callback, Frame, Hop};
 use leakline_runtime::python::{Code, Obj};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -21,6 +21,7 @@ impl<'s> Live<'s> {
         match self.0.type_name().as_str() {
             "frame" => self.0.as_frame(),
             "generator" => self.0.attribute(c"gi_frame")?.as_frame(),
+            "coroutine" => self.0.attribute(c"cr_frame")?.as_frame(),
             _ => None,
         }
     }
@@ -134,6 +135,20 @@ impl Object for Live<'_> {
         let code = self.is_function().then(|| self.0.attribute(c"__code__"))??.as_code()?;
         let (file, line, function) = (code.file(), code.first_line(), code.qualified_name());
         Some(Callback { name: code.name(), defined: Frame { file, line, function, ..Frame::default() } })
+    }
+
+    fn variable_in(self, part: Self, value: Self) -> Option<Hop> {
+        let field = |name| self.0.attribute(name).filter(|&it| it == part.0);
+        if field(c"__kwdefaults__").is_some() {
+            return part.key_of(value)?.text().map(Hop::Default);
+        }
+        let (code, position) = (self.0.attribute(c"__code__")?, part.item_addresses().position(|it| it == value.address())?);
+        if field(c"__closure__").is_some() {
+            return code.attribute(c"co_freevars")?.sequence_item(position)?.text().map(Hop::Captured);
+        }
+        field(c"__defaults__")?;
+        let first = (code.attribute(c"co_argcount")?.integer()? as usize).checked_sub(part.length())?;
+        code.as_code()?.variable_name(first + position).map(Hop::Default)
     }
 
     fn most_items(self) -> Option<u64> {

@@ -19,6 +19,8 @@ const MANY_ITEMS: usize = 200_000;
 pub(crate) struct Tripwire {
     /// The holder's key.
     pub(crate) key: String,
+    /// The step after which it is given up.
+    pub(crate) until: u64,
     spot: Spot,
     reading: Option<Reading>,
     /// Where in its dict the start and each leg of a trail were found last.
@@ -36,15 +38,15 @@ enum Reading {
 }
 
 impl Tripwire {
-    pub(crate) fn new(key: &str, spot: &Spot) -> Self {
+    pub(crate) fn new(key: &str, spot: &Spot, until: u64) -> Self {
         let legs = if let Spot::Value(trail) = spot { trail.legs.len() } else { 0 };
-        Self { key: key.to_owned(), spot: spot.clone(), reading: None, hints: vec![0; 1 + legs] }
+        Self { key: key.to_owned(), until, spot: spot.clone(), reading: None, hints: vec![0; 1 + legs] }
     }
 
     pub(crate) fn has_tripped(&mut self, scope: &Scope, versions: Option<&mut Versions>) -> bool {
         let reading = match &self.spot {
-            &Spot::Length { address, kind, least } => {
-                length(address, kind).filter(|&it| it >= least).map(Reading::Length)
+            &Spot::Length { of, least } => {
+                peek::length(of.address, of.kind).filter(|&it| it >= least).map(Reading::Length)
             }
             Spot::Value(trail) => follow(scope, trail, &mut self.hints)
                 .map(|(owner, value)| Reading::Value { owner, digest: digest(value, versions) }),
@@ -57,12 +59,6 @@ impl Tripwire {
             _ => false,
         }
     }
-}
-
-/// The collection may have been freed, so its header is only peeked at.
-fn length(address: usize, kind: usize) -> Option<usize> {
-    let word = |index: usize| peek::word(address + index * size_of::<usize>());
-    (word(0)? != 0 && word(1)? == kind).then(|| word(2))?
 }
 
 /// The address of the last object on the way, and the value that it has.

@@ -118,6 +118,7 @@ impl Ledger {
     fn track(&mut self, address: usize, bytes: u64, source: Source, in_operator: bool) {
         let site = self.site_of_caller(source, in_operator);
         self.tally(site, bytes as i64);
+        self.allocated += bytes;
         match self.blocks.insert(address, Block { bytes, site, epoch: self.epoch }) {
             // It was freed where no hook could see.
             Some(stale) => drop(self.tally(stale.site, -(stale.bytes as i64))),
@@ -141,7 +142,7 @@ impl Ledger {
             Memory::Tensor => self.tensors += change,
             Memory::Shared => self.shared += change,
             // Counted by the hooks, or by the device's own allocator.
-            Memory::Heap | Memory::Python | Memory::Device(_) => {}
+            Memory::Heap | Memory::Python | Memory::Pinned | Memory::Device(_) => {}
         }
         tally.memory()
     }

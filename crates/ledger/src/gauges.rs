@@ -5,6 +5,7 @@ use std::sync::Arc;
 use leakline_recording::{Gauge, Limits, Memory, Record, Resident};
 use leakline_runtime::hooks::{malloc, pymalloc};
 use leakline_runtime::os::resident_bytes;
+use leakline_runtime::python::Thread;
 use leakline_runtime::sandbox::Pages;
 use leakline_steps::schedule::Budget;
 use leakline_system::{micros, process, thread_micros};
@@ -99,6 +100,7 @@ impl Ledger {
                 .iter()
                 .fold((0, 0), |sums, (&start, &size)| (sums.0 + size as u64, sums.1 + resident_bytes(start, size))),
             devices: self.devices.clone(),
+            turns_left: Thread::with_current(|thread| self.stacks.current.turns_left(thread?)),
         };
         self.writer.record(&Record::Gauge(gauge));
         self.gauges.taken += 1;

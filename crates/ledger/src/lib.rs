@@ -9,6 +9,7 @@ mod deep;
 mod devices;
 mod gauges;
 mod looks;
+mod meters;
 mod pace;
 mod sites;
 mod stack;
@@ -33,6 +34,8 @@ use crate::codes::Codes;
 use crate::gauges::Gauges;
 pub use crate::gauges::Sharing;
 use crate::looks::Stacks;
+use crate::meters::Meters;
+pub use crate::meters::Peeked;
 pub use crate::pace::{Pace, Wants};
 pub use crate::sites::SiteId;
 use crate::sites::{Sites, Tally};
@@ -71,6 +74,9 @@ pub struct Ledger {
     /// Bytes in CPU tensors, and in shared ones.
     tensors: i64,
     shared: i64,
+    /// The bytes of every block so far, by the same samples as the sites.
+    allocated: u64,
+    meters: Meters,
     peak: Peak,
     /// The size of a huge tensor that is being allocated, and so is not resident yet.
     untouched: u64,
@@ -99,6 +105,8 @@ impl Ledger {
             epoch: Epoch::default(),
             tensors: 0,
             shared: 0,
+            allocated: 0,
+            meters: Meters::default(),
             peak: Peak::default(),
             untouched: 0,
             failures: 0,
@@ -118,6 +126,7 @@ impl Ledger {
             heap: counters::live_heap(),
             python: pymalloc::live(),
             shared: self.shared,
+            pinned: 0,
             devices: self.devices.iter().map(|device| (device.index, device.allocated as i64)).collect(),
         }
     }

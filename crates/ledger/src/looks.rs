@@ -4,6 +4,7 @@ use leakline_recording::{Phase, Record};
 use leakline_runtime::hooks::pymalloc;
 use leakline_runtime::python::{Frame, Thread};
 use leakline_runtime::{os, safe_point};
+use leakline_steps::loops::{LoopId, Role};
 use rustc_hash::FxHashMap;
 
 use crate::Ledger;
@@ -21,6 +22,8 @@ pub(crate) struct Stacks {
     /// That of the thread which allocated last.
     pub(crate) current: Stack,
     thread: u64,
+    /// Threads' ids rise, so this is that of the last to start, among those that have allocated.
+    pub(crate) newest: u64,
     others: FxHashMap<u64, Stack>,
     deep: FxHashMap<u64, Deep>,
     /// The site of the last block, if there has been no look since.
@@ -31,7 +34,7 @@ impl Stacks {
     /// The calling thread counts as the main one.
     pub(crate) fn new() -> Self {
         let thread = Thread::with_current(|thread| thread.map_or(0, Thread::id));
-        Self { current: Stack::new(true), thread, others: FxHashMap::default(), deep: FxHashMap::default(), last: None }
+        Self { current: Stack::new(true), thread, newest: thread, others: FxHashMap::default(), deep: FxHashMap::default(), last: None }
     }
 
     fn switch_to(&mut self, thread: u64) {
@@ -43,7 +46,7 @@ impl Stacks {
             }
             let earlier = std::mem::replace(&mut self.thread, thread);
             self.others.insert(earlier, std::mem::replace(&mut self.current, stack));
-            self.last = None;
+            (self.last, self.newest) = (None, self.newest.max(thread));
         }
     }
 
@@ -97,10 +100,25 @@ impl Ledger {
         if context.worker && !self.pace.worker {
             self.become_worker();
         }
+        if context.phase == Phase::Other {
+            for (position, active) in self.stacks.current.chain().iter().enumerate() {
+                self.loops.looked(active.id, position >= change.begun, in_operator);
+            }
+        }
         let revised = self.revise_roles();
         if revised || change.begun < self.stacks.current.chain().len() || self.stacks.current.pending.is_some() {
             self.note_turns(&change, in_operator);
         }
+    }
+
+    pub fn newest_thread(&self) -> u64 {
+        self.stacks.newest
+    }
+
+    /// The step loop that a thread was in at its last look.
+    pub fn step_loop_of(&self, thread: u64) -> Option<LoopId> {
+        let stack = if self.stacks.thread == thread { &self.stacks.current } else { self.stacks.others.get(&thread)? };
+        stack.chain().iter().map(|active| active.id).find(|&id| self.loops[id].role == Role::Step)
     }
 
     fn become_worker(&mut self) {

@@ -1,10 +1,11 @@
 //! Decides at each step what the next safe point is to do.
 
-use leakline_recording::Live;
+use leakline_recording::{Live, Loop};
 use leakline_runtime::hooks;
 use leakline_runtime::os::{self, ThreadHandle};
+use leakline_steps::climbs::Climbs;
 use leakline_steps::looks::Looks;
-use leakline_steps::loops::{LoopId, MANUAL, Role};
+use leakline_steps::loops::{LoopId, MANUAL};
 use leakline_steps::schedule::{Budget, Schedule};
 use leakline_steps::stretch::Stretch;
 use leakline_system::micros;
@@ -15,6 +16,9 @@ use crate::{Ledger, Setup};
 /// A loop's first investigations are needed for any comparison. After a few, one more at the end seldom changes much.
 const NEEDED_INVESTIGATIONS: u32 = 2;
 const FEW_INVESTIGATIONS: u32 = 4;
+/// New growth gets its first few whatever they cost, so that a busy machine is given the same evidence as an idle one.
+/// That holds for this many in a process.
+const MOST_ASSURED: u32 = 24;
 
 /// What the next safe point is asked to do.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -37,6 +41,8 @@ enum Claim {
     /// A loop with no model is most often loading data, and most of the allowance is kept for what comes after.
     Modest,
     Full,
+    /// One of the first few for new growth.
+    Assured,
     /// Memory is about to run out.
     Urgent,
 }
@@ -45,8 +51,8 @@ enum Claim {
 pub(crate) struct Followed {
     schedule: Schedule,
     investigations: u32,
-    /// What the recording says of the loop: whether it counts, and whether it computes.
-    pub(crate) recorded: Option<(bool, bool)>,
+    /// What the recording says of the loop's role.
+    pub(crate) recorded: Option<Loop>,
     next_gauge: u64,
 }
 
@@ -78,6 +84,10 @@ pub struct Pace {
     pub(crate) ticks: u64,
     pub(crate) worker: bool,
     pub(crate) looks: Looks,
+    climbs: Climbs,
+    investigations: u32,
+    /// While lines are traced, the newest thread that has the tracer.
+    pub traced_thread: Option<u64>,
     main_step: Option<MainStep>,
     /// Whether the last look met a function whose loops are unknown.
     pub(crate) unlearnt: bool,
@@ -106,6 +116,9 @@ impl Pace {
             ticks: 0,
             worker: false,
             looks: Looks::default(),
+            climbs: Climbs::default(),
+            investigations: 0,
+            traced_thread: None,
             main_step: None,
             unlearnt: false,
             limits_at: 0,
@@ -125,7 +138,7 @@ impl Pace {
     fn allows(&self, claim: Claim, now: u64) -> bool {
         let keeps_rest = claim == Claim::Modest && self.budget.spent > self.budget.allowance / 3;
         let allowance = if keeps_rest { 0 } else { self.budget.allowance };
-        claim == Claim::Urgent || Budget { allowance, ..self.budget }.allows(now)
+        matches!(claim, Claim::Urgent | Claim::Assured) || Budget { allowance, ..self.budget }.allows(now)
     }
 
     /// The budget is asked anew, since the wish may have waited for an investigation that has used it up.
@@ -158,15 +171,20 @@ impl Pace {
             followed.schedule.investigated();
             followed.investigations += 1;
         }
-        self.news = false;
+        self.climbs.investigated();
+        (self.news, self.investigations) = (false, self.investigations + 1);
     }
 
-    /// Whether a turn is another thread's, while the main thread is taking steps of its own.
-    pub(crate) fn only_serves(&mut self, now: u64, role: Role, id: LoopId) -> bool {
+    pub(crate) fn has_untraced_thread(&self, newest: u64) -> bool {
+        self.traced_thread.is_some_and(|traced| newest > traced)
+    }
+
+    /// Whether a turn is another thread's, while the main thread is taking steps of a model.
+    pub(crate) fn only_serves(&mut self, now: u64, runs_model: bool, id: LoopId) -> bool {
         if !os::in_main_thread() {
             return id != MANUAL && self.main_step.is_some_and(|last| now - last.at < 4 * last.length);
         }
-        if role == Role::Step {
+        if runs_model {
             let length = self.main_step.map_or(0, |last| (now - last.at).clamp(10_000, 5_000_000));
             self.main_step = Some(MainStep { at: now, length });
         }
@@ -189,9 +207,21 @@ impl Ledger {
             }
         }
         self.pace.wants.devices |= self.pace.polls_devices;
-        let due = followed.schedule.step(floor.total());
+        followed.schedule.step(floor.total());
+        followed.schedule.read_if_due(|steps| {
+            self.read_meters(now);
+            self.pace.climbs.observe(self.sites.tallies.iter().map(|tally| tally.live), steps)
+        });
+        let due = followed.schedule.is_due();
         self.pace.news = followed.schedule.has_news();
-        let claim = if computes || self.pace.worker { Claim::Full } else { Claim::Modest };
+        let is_assured = self.pace.budget.allowance > 0
+            && self.pace.investigations < MOST_ASSURED
+            && followed.schedule.in_a_row() < FEW_INVESTIGATIONS;
+        let claim = match () {
+            () if is_assured => Claim::Assured,
+            () if computes || self.pace.worker => Claim::Full,
+            () => Claim::Modest,
+        };
         if !self.is_young() && self.pace.wish.is_none_or(|wish| wish.claim != Claim::Urgent) {
             if due && self.pace.allows(claim, now) {
                 self.pace.wish = Some(Wish { by: id, claim });
@@ -231,9 +261,11 @@ impl Ledger {
     /// Begins afresh to look for growth, for a new window of the Python API.
     pub fn renew_schedules(&mut self, allowance: u64) {
         for followed in self.pace.followed.values_mut() {
-            *followed = Followed { recorded: followed.recorded, ..Followed::default() };
+            *followed = Followed { recorded: followed.recorded.take(), ..Followed::default() };
         }
-        (self.pace.wish, self.pace.news) = (None, false);
+        (self.pace.wish, self.pace.news, self.pace.investigations) = (None, false, 0);
+        self.pace.climbs = Climbs::default();
+        self.stop_meters();
         self.pace.budget.allowance = self.pace.budget.spent + allowance;
         self.renew_stretches();
     }

@@ -108,6 +108,8 @@ impl Sites {
         let library = native.and_then(installed_package).or_else(|| codes.library(key.library));
         let is_tensor = !matches!(key.memory, Memory::Heap | Memory::Python);
         Site {
+            id,
+            whole_stack: Vec::new(),
             stack: codes.frame(key.user.0, lines.0).into_iter().chain(leaf).collect(),
             memory: key.memory,
             phase: key.phase,

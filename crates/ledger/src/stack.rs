@@ -4,7 +4,7 @@ use leakline_recording::Phase;
 use leakline_runtime::python::{Frame, Place, Thread};
 use leakline_steps::bytecode::Span;
 use leakline_steps::classify::Landmark;
-use leakline_steps::loops::{LoopId, Loops, OUTSIDE, THREADS};
+use leakline_steps::loops::{CALLS, LoopId, Loops, OUTSIDE, THREADS};
 
 use super::codes::{CodeId, Codes, Function, NO_CODE};
 
@@ -25,6 +25,8 @@ pub(super) struct Context {
     /// Inside a fetch, a backward pass or an optimizer, whose loops are never the batch loop.
     sealed: bool,
     in_forward: bool,
+    /// Whether it is inside a loop of the program's, or may be: a function above has loops that are still unknown.
+    in_loop: bool,
     /// The part of `Stack::chain` that encloses this depth.
     chain: (usize, usize),
 }
@@ -59,6 +61,8 @@ pub(super) struct Active {
     pub(super) span: Span,
     /// The depth of its frame; None for the thread itself.
     pub(super) depth: Option<usize>,
+    /// For the calls of a function, the address of this call's frame.
+    call: Option<usize>,
 }
 
 #[derive(Default)]
@@ -76,7 +80,7 @@ pub(super) struct Stack {
     pub(super) depth: usize,
     /// Empty between looks. Its room is used for each look's frames.
     spare: Vec<Place>,
-    earlier_chain: Vec<LoopId>,
+    earlier_chain: Vec<Active>,
 }
 
 /// What one look at the stack showed.
@@ -91,7 +95,7 @@ pub(super) struct Change {
 
 impl Stack {
     pub(super) fn new(main_thread: bool) -> Self {
-        let thread = Active { id: THREADS, span: Span { start: 0, end: 0, fetch_end: None }, depth: None };
+        let thread = Active { id: THREADS, span: Span { start: 0, end: 0, fetch_end: None }, depth: None, call: None };
         Self { chain: if main_thread { Vec::new() } else { vec![thread] }, ..Self::default() }
     }
 
@@ -105,6 +109,13 @@ impl Stack {
     pub(super) fn chain(&self) -> &[Active] {
         let (start, end) = self.context().chain;
         &self.chain[start..end]
+    }
+
+    /// The turns that the thread's outermost loop has still to begin.
+    pub(super) fn turns_left(&self, thread: Thread<'_>) -> Option<u64> {
+        let outermost = self.chain().iter().find(|active| active.depth.is_some() && active.call.is_none())?;
+        (outermost.span.fetch_end.is_some() && !self.is_fetching(outermost)).then_some(())?;
+        self.levels[outermost.depth?].frame_in(thread)?.turns_left()
     }
 
     /// Whether the loop is fetching its next item, which it may turn out not to have.
@@ -151,14 +162,22 @@ impl Stack {
         if kept < self.levels.len() || kept < frames.len() {
             let (start, end) = self.context().chain;
             self.earlier_chain.clear();
-            self.earlier_chain.extend(self.chain[start..end].iter().map(|active| active.id).filter(|_| !first_look));
+            self.earlier_chain.extend(self.chain[start..end].iter().filter(|_| !first_look));
             self.levels.truncate(kept);
             self.chain.truncate(self.context().chain.1);
             for &frame in &frames[kept..] {
                 change.unlearnt |= self.push(frame, in_operator, codes, loops);
             }
-            let still = self.chain().iter().zip(&self.earlier_chain).take_while(|(now, before)| now.id == **before);
+            // A function has been called anew if a frame above it has moved.
+            let is_same_call = |now: &Active| comparable < frames.len() || now.depth <= Some(same);
+            let goes_on = |(now, before): &(&Active, &Active)| {
+                (now.id, now.call) == (before.id, before.call) && (now.call.is_none() || is_same_call(now))
+            };
+            let still = self.chain().iter().zip(&self.earlier_chain).take_while(goes_on);
             change.begun = still.take_while(|(now, _)| Some(now.id) != turned).count();
+            for active in self.chain()[change.begun..].iter().filter(|it| it.call.is_some() && Some(it.id) != turned) {
+                loops.called(active.id);
+            }
         }
         change.resumed &= turned.is_none_or(|id| !loops[id].user);
         if matches!(self.context().phase, Phase::Forward | Phase::Backward) {
@@ -187,9 +206,11 @@ impl Stack {
                 let left_handler = spans.and_then(|spans| spans.handlers).is_some_and(|start| before >= start);
                 let encloses = |span: &Span| span.contains(place.offset) && span.contains(before);
                 if left_handler || spans.is_none_or(|spans| spans.loops.iter().any(encloses)) {
-                    return (depth, self.own_loops(depth).iter().rfind(|it| encloses(&it.span)).map(|it| it.id));
+                    let turned = self.own_loops(depth).iter().rfind(|it| it.call.is_none() && encloses(&it.span));
+                    return (depth, turned.map(|it| it.id));
                 }
-                return (depth, self.caller_loop(depth, codes).filter(|&id| self.may_infer_turn(id, loops)));
+                let own_calls = || self.own_loops(depth).first().filter(|it| it.call.is_some()).map(|it| it.id);
+                return (depth, self.caller_loop(depth, codes).or_else(own_calls).filter(|&id| self.may_infer_turn(id, loops)));
             }
             if place.offset > before {
                 return (depth, None);
@@ -261,14 +282,22 @@ impl Stack {
             context.library = code;
         }
         let followed = function.may_step && !context.sealed && !context.importing;
+        let is_outermost_call = || self.chain[context.chain.0..].iter().all(|it| loops[it.id].place.0 != code);
+        if followed && function.user && !function.is_script && !context.in_loop && is_outermost_call() {
+            let id = loops.inside(innermost(&self.chain, &context), (code, CALLS), true);
+            let span = Span { start: 0, end: u32::MAX, fetch_end: None };
+            self.chain.push(Active { id, span, depth: Some(depth), call: Some(place.frame) });
+        }
         let spans = function.spans.iter().filter(|_| followed).flat_map(|spans| spans.loops.iter().enumerate());
         for (index, &span) in spans.filter(|(_, span)| span.contains(place.offset)) {
             let id = loops.inside(innermost(&self.chain, &context), (code, index as u32), function.user);
-            self.chain.push(Active { id, span, depth: Some(depth) });
+            self.chain.push(Active { id, span, depth: Some(depth), call: None });
+            context.in_loop = true;
         }
         let loops = self.chain.len() - std::mem::replace(&mut context.chain.1, self.chain.len());
         let progress = if loops > 0 { Progress::of(frame, function, in_operator) } else { Progress::default() };
         let provisional = function.spans.is_none() && !context.importing;
+        context.in_loop |= provisional || context.in_forward;
         self.levels.push(Level { place, code, context, loops, progress, provisional });
         provisional
     }

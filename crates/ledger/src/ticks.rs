@@ -1,6 +1,6 @@
 //! Turns what the stacks show into recorded steps.
 
-use leakline_recording::{Phase, Record, Tick};
+use leakline_recording::{Blind, Loop, Phase, Record, Tick};
 use leakline_runtime::python::Thread;
 use leakline_runtime::{os, safe_point};
 use leakline_steps::loops::{LoopId, MANUAL, Role};
@@ -24,8 +24,9 @@ impl Ledger {
     }
 
     fn record_role(&mut self, id: LoopId) {
-        let role = (self.loops[id].role == Role::Step, self.loops.computes(id));
-        if self.loops[id].ticks == 0 || self.pace.followed.entry(id).or_default().recorded.replace(role) == Some(role) {
+        let (counts, computes, trains) = (self.loops[id].role == Role::Step, self.loops.computes(id), self.loops[id].trains());
+        let role = Loop { id, counts, computes, trains, ..Loop::default() };
+        if self.loops[id].ticks == 0 || self.pace.followed.entry(id).or_default().recorded.replace(role.clone()).as_ref() == Some(&role) {
             return;
         }
         let stack = &self.stacks.current;
@@ -36,8 +37,8 @@ impl Ledger {
             self.codes.frame(level.code, line)
         });
         source::fill(&mut head);
-        let ((counts, computes), side_thread) = (role, active.is_some() && !os::in_main_thread());
-        self.writer.record(&Record::Loop(leakline_recording::Loop { id, counts, computes, side_thread, head }));
+        let side_thread = active.is_some() && !os::in_main_thread();
+        self.writer.record(&Record::Loop(Loop { side_thread, head, ..role }));
     }
 
     pub(crate) fn note_turns(&mut self, &Change { begun, resumed, .. }: &Change, in_operator: bool) {
@@ -79,15 +80,14 @@ impl Ledger {
 
     fn tick(&mut self, id: LoopId) {
         let now = micros();
-        if self.pace.only_serves(now, self.loops[id].role, id) {
+        if self.pace.only_serves(now, self.loops[id].role == Role::Step && self.loops.computes(id), id) {
             return;
         }
         let floor = self.live();
         self.check_age(now);
         self.loops.ticked(id);
         if self.codes.has_just_filled() {
-            let text = "The program ran more functions than leakline follows, so it may miss later steps and lines.";
-            self.writer.record(&Record::Blind(text.to_owned()));
+            self.writer.record(&Record::Blind(Blind::Functions));
         }
         if self.loops[id].ticks == 1 {
             self.record_role(id);
@@ -99,7 +99,7 @@ impl Ledger {
             self.plan(id, now, &floor);
         }
         if let Some(tick) =
-            self.pace.stretches.entry(id).or_default().add(Tick { loop_id: id, micros: now, floor, turns: 1 })
+            self.pace.stretches.entry(id).or_default().add(Tick { loop_id: id, micros: now, floor, turns: 1, allocated: self.allocated })
         {
             self.writer.tick(tick);
         }
@@ -107,7 +107,7 @@ impl Ledger {
         if wanted || self.loops[id].ticks <= EAGER_TICKS || now >= self.next_flush {
             self.flush();
         }
-        if wanted || self.pace.is_investigating {
+        if wanted || self.pace.is_investigating || self.pace.has_untraced_thread(self.stacks.newest) {
             safe_point::request();
         }
     }

@@ -145,12 +145,12 @@ impl<'a> Place<'a> {
         self.finding.kind == Kind::Graph || self.kept().is_some_and(|kept| kept.has_graph)
     }
 
-    pub(crate) fn holder(&self) -> &'a str {
-        self.finding.holder.as_deref().unwrap_or_default()
+    pub(crate) fn holder_names(&self) -> impl Iterator<Item = &'a str> {
+        self.finding.holder_names.iter().map(String::as_str)
     }
 
     pub(crate) fn holder_mentions(&self, name: &str) -> bool {
-        !name.is_empty() && self.holder().split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == name)
+        self.holder_names().any(|known| known == name)
     }
 
     /// Whether `torch.<something>` can be written in this file.

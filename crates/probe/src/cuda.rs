@@ -4,7 +4,7 @@
 //! would be lost.
 
 use leakline_ledger::Books;
-use leakline_recording::Record;
+use leakline_recording::{Blind, Record};
 use leakline_runtime::listener::DeviceTotals;
 use leakline_runtime::python::{Obj, Scope};
 
@@ -57,9 +57,7 @@ fn take_statistics(books: &Books, index: u8, statistics: Obj<'_>) {
             return;
         }
         if !std::mem::replace(&mut ledger.pace.polls_devices, true) {
-            let text = "PyTorch's CUDA allocator does not report to leakline here, so device figures come from \
-                        `torch.cuda.memory_stats()`, and there is no allocating line, proof or breakdown for them.";
-            ledger.write(&Record::Blind(text.to_owned()));
+            ledger.write(&Record::Blind(Blind::DeviceBlocks));
         }
         ledger.device_totals(DeviceTotals { index, allocated, reserved });
         ledger.device(index).peak = peak.max(allocated);

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use leakline_heap::{Held, Question};
 use leakline_ledger::{Birth, Books, Ledger, Setup, Siblings};
-use leakline_recording::{End, Process, Record, Writer, folder};
+use leakline_recording::{Blind, End, Process, Record, Writer, folder};
 use leakline_runtime::lock::Lock;
 use leakline_runtime::mode::{self, Mode};
 use leakline_runtime::python::{self, Gil};
@@ -168,7 +168,9 @@ fn introduce(ledger: &mut Ledger, options: &Options, micros: u64) {
     ledger.write(&Record::Process(Process { launch, pid, parent, rank, world: world.flatten(), directory, micros }));
     ledger.write(&Record::Version { name: "python".into(), version: options.python_version.clone() });
     if !hooks::malloc::counts_blocks() {
-        let text = "This process's `malloc` cannot be followed, so memory from it is not counted.";
-        ledger.write(&Record::Blind(text.to_owned()));
+        ledger.write(&Record::Blind(Blind::Malloc));
+    }
+    if !hooks::pymalloc::sees_small_objects() {
+        ledger.write(&Record::Blind(Blind::SmallObjects));
     }
 }

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::{Link, Path, Value};
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Frame {
@@ -22,6 +24,7 @@ pub enum Memory {
     Heap,
     Python,
     Shared,
+    Pinned,
     Device(u8),
 }
 
@@ -43,8 +46,12 @@ pub enum Phase {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Site {
+    /// Tells it from the process's other sites.
+    pub id: u32,
     /// The innermost frame of the user's code, if any, and then the innermost frame, if that is another.
     pub stack: Vec<Frame>,
+    /// Every frame, outermost first, where the whole stack was kept.
+    pub whole_stack: Vec<Frame>,
     pub memory: Memory,
     pub phase: Phase,
     /// The file of the native library that called `malloc`.
@@ -87,6 +94,8 @@ pub struct Investigation {
     pub failure: Option<String>,
     /// Holders that grew, most first.
     pub holders: Vec<Holder>,
+    /// Earlier suspects that are not among `holders`. One that is in neither list was not looked for.
+    pub remeasured: Vec<Remeasured>,
     /// Holders whose pages a forked process went on to copy, most first.
     pub touched: Vec<Holder>,
     pub garbage: Option<Garbage>,
@@ -139,26 +148,32 @@ pub enum HolderKind {
     Native,
 }
 
-/// One link of a path through the heap.
+/// How an earlier suspect has changed since the census before.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Link {
-    pub name: String,
-    pub detail: Option<String>,
+pub struct Remeasured {
+    pub key: String,
+    /// None if it is no longer there.
+    pub growth: Option<i64>,
+    /// The bytes in it that were allocated since then.
+    pub young: i64,
+}
+
+/// A view that keeps a much larger storage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct View {
+    pub own_bytes: u64,
+    pub kept_bytes: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Holder {
-    /// The path with its indices and keys blanked, which names the holder from one census to the next.
+    /// Tells the holder from one census to the next. It is only for comparing.
     pub key: String,
     pub kind: HolderKind,
-    /// The frame that the path starts from, as `main()`. None for a global.
-    pub root: Option<String>,
-    /// In the user's names: `model.encoder.outputs`.
-    pub name: String,
-    /// "list of 180".
-    pub detail: String,
+    pub path: Path,
+    pub value: Value,
     /// The types of the objects that lead to it, with their bases, nearest first.
     pub through: Vec<String>,
     /// What it holds, link by link.
@@ -170,8 +185,13 @@ pub struct Holder {
     pub members: u64,
     pub items: u64,
     pub items_added: i64,
-    /// Whether it has let go of its first item since the census before.
+    /// Whether it was not there at the census before, so that its growth is all of it.
+    pub is_new: bool,
+    /// Whether it has let go of what was its first item at the census before.
     pub turned_over: bool,
+    /// The bytes in it that were allocated since then, as far as blocks have a known age. What exceeds `growth` took
+    /// the place of something older.
+    pub young: i64,
     /// The most items that it can hold.
     pub capacity: Option<u64>,
     pub bytes: i64,
@@ -181,17 +201,16 @@ pub struct Holder {
     pub graph_growth: i64,
     /// Of `graph_growth`: tensors saved for backward.
     pub saved_growth: i64,
-    /// The CUDA device that most of its storage is on.
+    /// The device that most of its storage is on.
     pub device: Option<u8>,
     /// Whether its graph goes back through earlier steps.
     pub chained: bool,
-    /// For a view that keeps a much larger storage: its own bytes, and the storage's.
-    pub view: Option<(u64, u64)>,
+    pub view: Option<View>,
     /// Whether what it holds refers back to it through native code.
     pub cyclic: bool,
     pub callback: Option<Callback>,
     /// Other variables and containers that keep the same memory alive.
-    pub also: Vec<String>,
+    pub also: Vec<Path>,
     /// A line that can be named without tracing: where a thread waits, a callback is passed or the holder is read.
     pub line: Option<Frame>,
     /// Where most of its memory was allocated.
@@ -237,4 +256,6 @@ pub struct Caught {
     pub key: String,
     /// The innermost frame of the user's code, if any, and then the library's frame below it that does the keeping.
     pub stack: Vec<Frame>,
+    /// The step loop that its thread was in.
+    pub loop_id: Option<u32>,
 }

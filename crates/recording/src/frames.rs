@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use crate::{FRAME_HEADER, JSON_TAG, TICKS_TAG};
+use crate::{FRAME_HEADER, JSON_TAG, READINGS_TAG, TICKS_TAG};
 
 const CHUNK: usize = 64 << 10;
 /// Far above any real record. Four bytes of text, taken for a length, would say 512 MiB or more.
@@ -79,7 +79,7 @@ struct Header {
 
 /// The start of `bytes`, if it has the shape of a header.
 fn header(bytes: &[u8]) -> Option<Header> {
-    let (&tag, rest) = bytes.split_first().filter(|(tag, _)| [TICKS_TAG, JSON_TAG].contains(tag))?;
+    let (&tag, rest) = bytes.split_first().filter(|(tag, _)| [TICKS_TAG, READINGS_TAG, JSON_TAG].contains(tag))?;
     let (length, rest) = rest.split_first_chunk()?;
     let length = u32::from_le_bytes(*length) as usize;
     (length <= LARGEST_PAYLOAD).then_some(Header { tag, length, sum: u32::from_le_bytes(*rest.first_chunk()?) })
@@ -92,5 +92,5 @@ fn until_tag(bytes: &[u8]) -> usize {
     if bytes[..block] == ZEROS[..block] {
         return block;
     }
-    memchr::memchr2(TICKS_TAG, JSON_TAG, bytes).unwrap_or(bytes.len())
+    memchr::memchr3(TICKS_TAG, READINGS_TAG, JSON_TAG, bytes).unwrap_or(bytes.len())
 }

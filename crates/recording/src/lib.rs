@@ -2,28 +2,34 @@
 
 mod evidence;
 pub mod folder;
+mod format_1;
 mod frames;
+mod meter;
 pub mod names;
+mod path;
 mod reader;
 mod record;
 mod writer;
 
 pub use evidence::{
-    Bytes, Callback, Caught, Cycle, Frame, Garbage, Holder, HolderKind, Investigation, Link, Memory, Phase, Proof,
-    Site, Store, StoreKind,
+    Bytes, Callback, Caught, Cycle, Frame, Garbage, Holder, HolderKind, Investigation, Memory, Phase, Proof,
+    Remeasured, Site, Store, StoreKind, View,
 };
+pub use meter::{Meter, Metered, Reading, Readings};
+pub use path::{Hop, Link, Path, Root, Value};
 pub use reader::{Error, Stream, is_stream};
 pub use record::{
-    Card, DeviceGauge, End, Exit, Gauge, Invocation, Launch, Limit, LimitKind, Limits, Live, Loop, Observed,
+    Blind, Card, DeviceGauge, End, Exit, Gauge, Invocation, Launch, Limit, LimitKind, Limits, Live, Loop, Observed,
     OutOfMemory, Process, Record, Resident, Survey, Tick,
 };
 pub use writer::Writer;
 
 const MAGIC: &[u8; 8] = b"LEAKLINE";
 /// The format that this build writes, and the newest that it reads.
-pub const VERSION: u32 = 1;
-/// Ticks are many, so they are packed; everything else is JSON, which can gain fields.
+pub const VERSION: u32 = 2;
+/// Ticks and readings are many, so they are packed; everything else is JSON, which can gain fields.
 const TICKS_TAG: u8 = b'T';
+const READINGS_TAG: u8 = b'R';
 const JSON_TAG: u8 = b'J';
 /// Tag, payload length and checksum.
 const FRAME_HEADER: usize = 9;

@@ -5,10 +5,11 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use crate::format_1::Migration;
 use crate::frames::Frames;
 use crate::{
-    Caught, End, Exit, Gauge, Investigation, Launch, Limits, Loop, MAGIC, OutOfMemory, Process, Record, Site, Survey,
-    TICKS_TAG, Tick, VERSION,
+    Blind, Caught, End, Exit, Gauge, Investigation, Launch, Limits, Loop, MAGIC, Meter, OutOfMemory, Process,
+    READINGS_TAG, Readings, Record, Site, Survey, TICKS_TAG, Tick, VERSION,
 };
 
 /// All of a stream's records are held in memory.
@@ -39,12 +40,14 @@ pub struct Stream {
     pub limits: Vec<Limits>,
     pub investigations: Vec<Investigation>,
     pub caught: Vec<Caught>,
+    pub meters: Vec<Meter>,
+    pub readings: Vec<Readings>,
     pub out_of_memory: Option<OutOfMemory>,
     pub peak: Vec<Site>,
     pub worker: bool,
     /// Each child's pid and the signal that killed it.
     pub killed_children: Vec<(u32, i32)>,
-    pub blind: Vec<String>,
+    pub blind: Vec<Blind>,
     pub end: Option<End>,
     pub launch: Option<Launch>,
     pub surveys: Vec<Survey>,
@@ -96,8 +99,9 @@ impl Stream {
             return Err(Error::Newer(path.to_owned(), version));
         }
         let mut frames = Frames::new(source, length);
+        let mut migration = (version == 1).then(Migration::default);
         for _ in 0..most_parts {
-            if !frames.advance(|tag, payload| stream.take(tag, payload)).map_err(failed)? {
+            if !frames.advance(|tag, payload| stream.take(tag, payload, migration.as_mut()).is_some()).map_err(failed)? {
                 break;
             }
         }
@@ -105,12 +109,16 @@ impl Stream {
         Ok(stream)
     }
 
-    fn take(&mut self, tag: u8, payload: &[u8]) -> bool {
-        if tag == TICKS_TAG {
-            postcard::from_bytes::<Vec<Tick>>(payload).map(|ticks| self.ticks.extend(ticks)).is_ok()
-        } else {
-            serde_json::from_slice(payload).map(|record| self.add(record)).is_ok()
+    /// None if the payload is not what its tag says.
+    fn take(&mut self, tag: u8, payload: &[u8], migration: Option<&mut Migration>) -> Option<()> {
+        match (tag, migration) {
+            (TICKS_TAG, Some(migration)) => self.ticks.extend(migration.ticks(payload)?),
+            (_, Some(migration)) => self.add(migration.record(payload)?),
+            (TICKS_TAG, None) => self.ticks.extend(postcard::from_bytes::<Vec<Tick>>(payload).ok()?),
+            (READINGS_TAG, None) => self.readings.extend(postcard::from_bytes::<Vec<Readings>>(payload).ok()?),
+            (_, None) => self.add(serde_json::from_slice(payload).ok()?),
         }
+        Some(())
     }
 
     pub fn add(&mut self, record: Record) {
@@ -128,11 +136,12 @@ impl Stream {
             Record::Limits(limits) => self.limits.push(limits),
             Record::Investigation(investigation) => self.investigations.push(investigation),
             Record::Caught(caught) => self.caught.push(caught),
+            Record::Meter(meter) => self.meters.push(meter),
             Record::OutOfMemory(failure) => self.out_of_memory = Some(failure),
             Record::Peak(sites) => self.peak = sites,
             Record::Worker => self.worker = true,
             Record::ChildKilled { pid, signal } => self.killed_children.push((pid, signal)),
-            Record::Blind(text) => self.blind.push(text),
+            Record::Blind(blind) => self.blind.push(blind),
             Record::End(end) => self.end = self.end.take().or(Some(end)),
             Record::Launch(launch) => self.launch = Some(launch),
             Record::Survey(survey) => self.surveys.push(survey),
@@ -143,6 +152,7 @@ impl Stream {
     /// Forgets what was measured before `micros`.
     pub fn keep_since(&mut self, micros: u64) {
         self.ticks.retain(|tick| tick.micros >= micros);
+        self.readings.retain(|readings| readings.micros >= micros);
         self.gauges.retain(|gauge| gauge.micros >= micros);
         self.investigations.retain(|investigation| investigation.micros >= micros);
         self.out_of_memory.take_if(|failure| failure.micros < micros);

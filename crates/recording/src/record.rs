@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Caught, Frame, Investigation, Site};
+use crate::{Caught, Frame, Investigation, Meter, Site};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -20,6 +20,7 @@ pub enum Record {
     Limits(Limits),
     Investigation(Investigation),
     Caught(Caught),
+    Meter(Meter),
     OutOfMemory(OutOfMemory),
     /// The tensors that were alive when they took the most memory so far.
     Peak(Vec<Site>),
@@ -29,12 +30,24 @@ pub enum Record {
         pid: u32,
         signal: i32,
     },
-    /// Something that the probe cannot see, in a sentence.
-    Blind(String),
+    Blind(Blind),
     End(End),
     Launch(Launch),
     Survey(Survey),
     Exit(Exit),
+}
+
+/// Something that the probe cannot see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Blind {
+    Malloc,
+    /// Python's small objects, under an allocator that the program has put in.
+    SmallObjects,
+    /// Those past the limit on their number.
+    Functions,
+    /// A device's totals are known, and not its blocks.
+    DeviceBlocks,
 }
 
 /// Opens the stream of a probed process.
@@ -54,6 +67,7 @@ pub struct Process {
 
 /// Live bytes by kind, counted from when the probe started.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Live {
     pub tensors: i64,
     /// Everything from `malloc` but tensors.
@@ -61,13 +75,15 @@ pub struct Live {
     /// Python's small objects.
     pub python: i64,
     pub shared: i64,
-    /// By CUDA device index.
+    /// Host memory that is page-locked for a device.
+    pub pinned: i64,
+    /// By device index.
     pub devices: Vec<(u8, i64)>,
 }
 
 impl Live {
     pub fn host(&self) -> i64 {
-        self.tensors.saturating_add(self.heap).saturating_add(self.python)
+        self.tensors.saturating_add(self.heap).saturating_add(self.python).saturating_add(self.pinned)
     }
 
     pub fn total(&self) -> i64 {
@@ -84,6 +100,8 @@ pub struct Tick {
     pub floor: Live,
     /// The loop's turns since its tick before. In a long run, only the lowest tick of each stretch is recorded.
     pub turns: u32,
+    /// The bytes that the process has allocated so far, which measure work as time cannot on a busy machine.
+    pub allocated: u64,
 }
 
 /// What a loop is taken for. The last word on each loop counts, for all of its ticks.
@@ -95,6 +113,8 @@ pub struct Loop {
     pub counts: bool,
     /// Whether it runs a model, or was marked by hand. Any other loop may only be preparing data.
     pub computes: bool,
+    /// Whether it runs a backward pass.
+    pub trains: bool,
     /// Whether it runs in another thread than the main one.
     pub side_thread: bool,
     pub head: Option<Frame>,
@@ -128,11 +148,15 @@ pub struct Gauge {
     /// Private memory that libraries have mapped past `malloc`, and how much of it is resident.
     pub mapped: (u64, u64),
     pub devices: Vec<DeviceGauge>,
+    /// The turns that the outermost loop has still to begin, if it is over a range or a sequence.
+    pub turns_left: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DeviceGauge {
+    /// As PyTorch names it. None for `cuda`. A process has devices of one type.
+    pub device_type: Option<String>,
     pub index: u8,
     pub allocated: u64,
     pub reserved: u64,

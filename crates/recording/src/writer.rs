@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::{JSON_TAG, MAGIC, Record, TICKS_TAG, Tick, VERSION};
+use crate::{JSON_TAG, MAGIC, READINGS_TAG, Readings, Record, TICKS_TAG, Tick, VERSION};
 
 /// How much may wait in memory while the file cannot be opened for a reason that may pass.
 const MOST_WAITING: usize = 4 << 20;
@@ -19,6 +19,7 @@ pub struct Writer {
     exists: bool,
     frames: Vec<u8>,
     ticks: Vec<Tick>,
+    readings: Vec<Readings>,
 }
 
 impl Writer {
@@ -30,7 +31,7 @@ impl Writer {
 
     /// A stream whose file is made by the first flush, so that a process with nothing to say leaves none.
     pub fn deferred(path: PathBuf) -> Self {
-        Self { path, exists: false, frames: Vec::new(), ticks: Vec::new() }
+        Self { path, exists: false, frames: Vec::new(), ticks: Vec::new(), readings: Vec::new() }
     }
 
     fn open(&mut self) -> io::Result<File> {
@@ -49,15 +50,19 @@ impl Writer {
         self.ticks.push(tick);
     }
 
+    pub fn readings(&mut self, readings: Readings) {
+        self.readings.push(readings);
+    }
+
     pub fn record(&mut self, record: &Record) {
-        self.pack_ticks();
+        self.pack();
         // Records are plain data with string keys, so encoding cannot fail.
         self.frame(JSON_TAG, &serde_json::to_vec(record).unwrap_or_default());
     }
 
     /// After an error the stream must be given up, since it may end inside a record.
     pub fn flush(&mut self) -> io::Result<()> {
-        self.pack_ticks();
+        self.pack();
         if self.frames.is_empty() {
             return Ok(());
         }
@@ -72,11 +77,16 @@ impl Writer {
         Ok(())
     }
 
-    fn pack_ticks(&mut self) {
+    fn pack(&mut self) {
         if !self.ticks.is_empty() {
             let packed = postcard::to_stdvec(&self.ticks).unwrap_or_default();
             self.frame(TICKS_TAG, &packed);
             self.ticks.clear();
+        }
+        if !self.readings.is_empty() {
+            let packed = postcard::to_stdvec(&self.readings).unwrap_or_default();
+            self.frame(READINGS_TAG, &packed);
+            self.readings.clear();
         }
     }
 

@@ -114,7 +114,7 @@ pub(crate) fn same_line(one: &Location, other: &Location) -> bool {
 pub(crate) fn hops(finding: &Finding) -> Vec<Hop> {
     match &finding.holder {
         Some(holder) if finding.path.is_empty() && !holder.is_empty() => {
-            holder.split(" -> ").map(|name| Hop { name: name.to_owned(), ..Hop::default() }).collect()
+            vec![Hop { name: holder.clone(), ..Hop::default() }]
         }
         _ => finding.path.clone(),
     }

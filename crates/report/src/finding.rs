@@ -46,6 +46,9 @@ pub struct Finding {
     pub bytes_per_step: Option<u64>,
     /// The path from a root in the user's own names: `main() -> model.encoder.outputs`.
     pub holder: Option<String>,
+    /// The names that the source has for the holder and its owners, for making a patch.
+    #[serde(skip)]
+    pub holder_names: Vec<String>,
     /// The line to change.
     pub location: Option<Location>,
     pub allocated_at: Option<Location>,

@@ -68,6 +68,9 @@ pub struct Report {
     pub cleared: Option<Cleared>,
     /// Memory over steps, the most telling first.
     pub timelines: Vec<Timeline>,
+    /// Everything that was judged. Only with `--explain`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub considered: Option<Vec<Considered>>,
 }
 
 impl Report {
@@ -84,6 +87,21 @@ impl Report {
             self.notes.iter_mut().map(|it| &mut it.location).chain(self.peak.iter_mut().map(|it| &mut it.location));
         in_findings.chain(others).chain([&mut self.step_loop]).flatten()
     }
+}
+
+/// One subject that might have been a leak. Its words may change from release to release.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Considered {
+    pub subject: String,
+    /// "main process", "rank 3".
+    pub process: String,
+    /// `leak`, or why it is none: `bounded`, `set-up`, `transient`, `negligible`, `explained` or `undecided`.
+    pub outcome: String,
+    /// While it grew.
+    pub bytes_per_step: Option<u64>,
+    pub reasons_for: Vec<String>,
+    pub reasons_against: Vec<String>,
 }
 
 /// Something worth knowing that is not a fault: a bounded buffer, page cache, what could not be seen.

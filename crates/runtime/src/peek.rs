@@ -59,6 +59,12 @@ pub fn word(address: usize) -> Option<usize> {
     word.or_else(|| through_kernel(address))
 }
 
+/// The length of the collection at `address`, unless that has been freed or has another type than `kind`.
+pub fn length(address: usize, kind: usize) -> Option<usize> {
+    let field = |index: usize| word(address + index * size_of::<usize>());
+    (field(0)? != 0 && field(1)? == kind).then(|| field(2))?
+}
+
 #[cold]
 fn through_kernel(address: usize) -> Option<usize> {
     let mut word = 0usize;

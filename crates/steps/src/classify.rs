@@ -12,6 +12,8 @@ pub struct Origins {
     pub standard_library: String,
     /// leakline's own folder, which in a checkout is not among the installed packages.
     pub own_folder: String,
+    /// Other folders that packages have been installed in, as by `pip install --target`, with their final slashes.
+    pub package_folders: Vec<String>,
     /// The package that was run with `-m`. It is the user's even when it is installed.
     pub main_package: Option<String>,
 }
@@ -19,7 +21,8 @@ pub struct Origins {
 impl Origins {
     /// The top-level package that `file` belongs to, or None for the user's code.
     pub fn library<'a>(&self, file: &'a str) -> Option<&'a str> {
-        if let Some(package) = installed_package(file) {
+        let elsewhere = || self.package_folders.iter().find_map(|folder| top_level(file.strip_prefix(folder)?));
+        if let Some(package) = installed_package(file).or_else(elsewhere) {
             return (self.main_package.as_deref() != Some(package)).then_some(package);
         }
         let under = |folder: &str| !folder.is_empty() && file.starts_with(folder);
@@ -38,6 +41,10 @@ impl Origins {
 /// The package that a file under `site-packages` belongs to; for a bundled native library, the name of its wheel.
 pub fn installed_package(file: &str) -> Option<&str> {
     let (_, inside) = file.rsplit_once("/site-packages/").or_else(|| file.rsplit_once("/dist-packages/"))?;
+    top_level(inside)
+}
+
+fn top_level(inside: &str) -> Option<&str> {
     inside.split(['/', '.']).next()
 }
 
@@ -89,11 +96,13 @@ mod tests {
         let origins = Origins {
             standard_library: "/usr/lib/python3.12/".into(),
             own_folder: String::new(),
+            package_folders: vec!["/opt/deps/".into()],
             main_package: Some("trainer".into()),
         };
         let library = |file| origins.library(file);
         assert_eq!(library("/usr/lib/python3.12/site-packages/cv2/__init__.py"), Some("cv2"));
         assert_eq!(library("/usr/lib/python3/dist-packages/six.py"), Some("six"));
+        assert_eq!(library("/opt/deps/hydra/main.py"), Some("hydra"));
         assert_eq!(library("/usr/lib/python3.12/queue.py"), Some("python"));
         assert_eq!(library("<frozen runpy>"), Some("python"));
         assert_eq!(library("/env/site-packages/trainer/main.py"), None);

@@ -2,6 +2,7 @@
 
 pub mod bytecode;
 pub mod classify;
+pub mod climbs;
 pub mod looks;
 pub mod loops;
 pub mod schedule;

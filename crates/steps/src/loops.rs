@@ -2,6 +2,7 @@
 //!
 //! A step is one turn of the batch loop. Among nested loops, the outer one is the batch loop when it does a part of
 //! the work (fetching, backward, the optimizer) that the inner one leaves to it; otherwise it only counts epochs.
+//! Outside any loop, the calls of one of the user's functions count as the turns of one, as under `map` or in a recursion.
 
 use leakline_recording::Phase;
 use rustc_hash::FxHashMap;
@@ -14,6 +15,9 @@ pub const OUTSIDE: LoopId = 0;
 pub const MANUAL: LoopId = 1;
 /// Is entered once by each new thread, for servers that start a thread for each request.
 pub const THREADS: LoopId = 2;
+
+/// In the place of a loop's number within its function: the calls of that function.
+pub const CALLS: u32 = u32::MAX;
 
 /// Loops past this many are not told apart from the loop around them. The user's, and outermost ones, get more room.
 const MOST_LOOPS: usize = 4096;
@@ -51,9 +55,22 @@ pub struct Loop {
     /// The work seen in its own body, and at any depth.
     own: u8,
     within: u8,
+    /// The large blocks that were allocated in it at any depth, and in how many of its turns. Counted without a model.
+    blocks: u64,
+    busy_turns: u64,
+    is_busy: bool,
+    was_called: bool,
 }
 
 impl Loop {
+    pub fn is_calls(&self) -> bool {
+        self.place.1 == CALLS
+    }
+
+    pub fn trains(&self) -> bool {
+        self.within & BACKWARD != 0
+    }
+
     pub fn computes(&self) -> bool {
         self.within & COMPUTE != 0
     }
@@ -134,6 +151,22 @@ impl Loops {
         self.stale |= entry.turns.is_power_of_two() && (entry.user || entry.within != 0 || id == MANUAL);
     }
 
+    /// A function whose calls count as turns has been entered.
+    pub fn called(&mut self, id: LoopId) {
+        if std::mem::replace(&mut self.all[id as usize].was_called, true) {
+            self.turned(id);
+        }
+    }
+
+    /// Notes a look from inside the loop: whether a turn has begun since the last, and whether it is for a large block.
+    pub fn looked(&mut self, id: LoopId, has_begun: bool, is_large: bool) {
+        let entry = &mut self.all[id as usize];
+        entry.is_busy &= !has_begun;
+        entry.blocks += u64::from(is_large);
+        entry.busy_turns += u64::from(is_large && !entry.is_busy);
+        entry.is_busy |= is_large;
+    }
+
     pub fn ticked(&mut self, id: LoopId) {
         self.all[id as usize].ticks += 1;
     }
@@ -146,7 +179,7 @@ impl Loops {
     /// False while the loop may still prove to be a part of the first step of the loop around it.
     pub fn is_settled(&self, id: LoopId) -> bool {
         let (entry, parent) = (&self[id], &self[self[id].parent]);
-        entry.within & (FETCH | BACKWARD) != 0 || !parent.user || parent.turns > 0 || entry.turns > 64 * SHORT
+        entry.within & (FETCH | BACKWARD) != 0 || !parent.user || parent.is_calls() || parent.turns > 0 || entry.turns > 64 * SHORT
     }
 
     pub fn steps(&self) -> u64 {
@@ -160,10 +193,13 @@ impl Loops {
         }
         let mut roles = vec![Role::Ignored; self.all.len()];
         let outermost = &self[OUTSIDE].children;
+        let with_model = self.outermost_with_model(OUTSIDE);
         if self[MANUAL].turns > 0 {
             roles[MANUAL as usize] = Role::Step;
-        } else if outermost.iter().any(|&id| self[id].computes()) {
-            outermost.iter().filter(|&&id| self[id].computes()).for_each(|&id| self.choose(id, &mut roles));
+        } else if !with_model.is_empty() {
+            for id in with_model {
+                self.choose(id, &mut roles);
+            }
         } else if self[THREADS].computes() {
             roles[THREADS as usize] = Role::Step;
         } else {
@@ -182,7 +218,21 @@ impl Loops {
         Some(concerned)
     }
 
+    /// A function that is called only once is looked through. So is one that has loops which run the model.
+    fn outermost_with_model(&self, around: LoopId) -> Vec<LoopId> {
+        let found = |&id: &LoopId| {
+            let inner = if self[id].is_calls() { self.outermost_with_model(id) } else { return vec![id] };
+            let is_step = self[id].turns > 0 && inner.iter().all(|&it| self[it].is_calls() || !self[it].user);
+            if is_step && !inner.iter().any(|&it| self[it].trains() && !self[it].is_calls()) { vec![id] } else { inner }
+        };
+        self[around].children.iter().filter(|&&id| self[id].computes()).flat_map(found).collect()
+    }
+
     fn choose(&self, id: LoopId, roles: &mut [Role]) {
+        if self[id].is_calls() {
+            roles[id as usize] = Role::Step;
+            return;
+        }
         let (mut own, mut inner) = (0, Vec::new());
         self.gather(id, self[id].turns > 0, &mut own, &mut inner);
         let trains_inside = inner.iter().any(|&child| self[child].within & BACKWARD != 0);
@@ -235,21 +285,31 @@ impl Loops {
     fn choose_without_model(&self, id: LoopId, roles: &mut [Role]) -> bool {
         let entry = &self[id];
         let runs_user_code = entry.user || entry.own & USER_CODE != 0;
-        let settled = entry.own & FETCH != 0 || (runs_user_code && entry.within & FETCH == 0 && entry.turns >= SHORT);
+        // A loop over epochs leaves all the work to the loop inside it, which does some in each of its turns.
+        let does_the_work = |&child: &LoopId| {
+            let child = &self[child];
+            child.user && child.busy_turns >= 2 * entry.turns && 2 * (entry.blocks.saturating_sub(child.blocks)) < entry.turns
+        };
+        let counts_epochs = entry.user && entry.turns > 0 && !entry.is_calls() && entry.children.iter().any(does_the_work);
+        let is_long = runs_user_code && entry.within & FETCH == 0 && entry.turns >= SHORT;
+        let settled = entry.own & FETCH != 0 || (is_long && !counts_epochs);
+        let is_wrapper = entry.is_calls() && entry.turns == 0;
         let mut deeper = false;
         if !settled {
             for &child in &entry.children {
-                if !entry.user || self[child].turns > SHORT / 2 * (entry.turns + 1) || self[child].within & FETCH != 0 {
+                let is_longer = self[child].turns > SHORT / 2 * (entry.turns + 1) || (counts_epochs && does_the_work(&child));
+                if !entry.user || is_wrapper || is_longer || self[child].within & FETCH != 0 {
                     deeper |= self.choose_without_model(child, roles);
                 }
             }
         }
         roles[id as usize] = match (deeper, settled || entry.user) {
+            _ if is_wrapper => Role::Ignored,
             (true, _) => Role::Outer,
             (false, true) => Role::Step,
             (false, false) => Role::Ignored,
         };
-        roles[id as usize] != Role::Ignored
+        deeper || roles[id as usize] != Role::Ignored
     }
 }
 

@@ -1,9 +1,11 @@
 //! When a loop's growth is worth an investigation, and whether one can be afforded.
 
+use crate::climbs::Climbing;
+
 /// Less growth than this between two investigations is left alone.
-const LEAST_GROWTH: i64 = 48 << 10;
+pub(crate) const LEAST_GROWTH: i64 = 48 << 10;
 /// About what the smallest graph that is chained from step to step costs.
-const LEAST_PER_STEP: i64 = 400;
+pub(crate) const LEAST_PER_STEP: i64 = 400;
 /// Resident memory wanders, so it must grow by far more than live bytes to count.
 const LEAST_RESIDENT_GROWTH: i64 = 6 << 20;
 const LEAST_RESIDENT_PER_STEP: i64 = 128 << 10;
@@ -14,8 +16,8 @@ const WARM_UP: u64 = 2;
 const FAST: i64 = 1 << 20;
 /// Growth under this rate hovers about the least that counts, and so seems to stop and start again.
 const SLOW_PER_STEP: i64 = 4 * LEAST_PER_STEP;
-/// After this many large falls of the floor, they are taken for a saw-tooth.
-const RECHECKED_FALLS: u8 = 2;
+/// Meters are read at each of this many steps after an investigation, and then at gaps of this part of the steps since.
+const READINGS: u64 = 32;
 
 /// A quantity that may be leaking.
 #[derive(Clone, Copy, Debug, Default)]
@@ -45,46 +47,53 @@ pub struct Schedule {
     resident: Level,
     resources: Level,
     latest: [i64; 3],
-    /// The lowest floor of the last whole doubling of the step count, and of the current one. These find a slow
-    /// leak under noise or a saw-tooth, which seldom sets a new high.
-    lows: (Option<i64>, Option<i64>),
-    low_rose: bool,
+    climbing: Climbing,
+    next_reading: u64,
+    /// The investigations since growth was last new.
+    in_a_row: u32,
     first_floor: i64,
     last_investigated: u64,
     /// The steps between the last two investigations.
     last_gap: u64,
     /// Whether slow growth has had its one fresh start.
     restarted_slowly: bool,
-    falls: u8,
-    /// What the floor has fallen to since the last investigation. If it rises again, one more shows whether a holder was emptied.
-    trough: Option<i64>,
     wait: u64,
 }
 
 impl Schedule {
-    /// Takes the floor at the start of a step, and says whether to investigate now.
-    pub fn step(&mut self, floor: i64) -> bool {
+    /// Takes the floor at the start of a step.
+    pub fn step(&mut self, floor: i64) {
         self.step += 1;
-        if self.step < WARM_UP {
-            return false;
-        }
         if self.step == WARM_UP {
             self.first_floor = floor;
         }
-        if self.last_investigated > 0 && self.latest[0] - floor >= FAST && self.falls < RECHECKED_FALLS {
-            (self.falls, self.trough) = (self.falls + 1, Some(floor));
+        if self.step >= WARM_UP {
+            self.latest[0] = floor;
+            self.floor.update(self.step, floor, LEAST_GROWTH, LEAST_PER_STEP);
         }
-        self.latest[0] = floor;
-        self.floor.update(self.step, floor, LEAST_GROWTH, LEAST_PER_STEP);
-        let low = self.lows.1.map_or(floor, |low| low.min(floor));
-        self.lows.1 = Some(low);
-        if self.step.is_power_of_two() && self.step >= 16 {
-            let least = LEAST_GROWTH.max(LEAST_PER_STEP * self.step as i64 / 4);
-            self.low_rose = self.lows.0.is_some_and(|before| low - before >= least);
-            self.lows = (Some(low), None);
+    }
+
+    /// If this step is one at which to read the meters, calls `read` with the steps since the last investigation.
+    pub fn read_if_due(&mut self, read: impl FnOnce(u64) -> Climbing) {
+        let since = self.step - self.last_investigated;
+        if self.step >= self.next_reading.max(WARM_UP) {
+            self.next_reading = self.step + 1 + since / READINGS;
+            self.climbing = read(since);
         }
-        let rose_again = self.trough.is_some_and(|trough| floor - trough >= LEAST_GROWTH);
-        rose_again || (self.has_news() && (self.step >= self.last_investigated + self.wait || self.has_surged()))
+    }
+
+    pub fn is_due(&self) -> bool {
+        self.has_news() && (self.step >= self.last_investigated + self.wait || self.has_new_growth())
+    }
+
+    /// How many investigations the present growth has had.
+    pub fn in_a_row(&self) -> u32 {
+        if self.has_new_growth() { 0 } else { self.in_a_row }
+    }
+
+    /// Early on, the next investigation is near anyway.
+    fn has_new_growth(&self) -> bool {
+        self.wait > 6 && (self.climbing == Climbing::Newcomer || self.has_surged())
     }
 
     /// Whether the floor now rises much faster than it did until the last investigation, as when a second leak starts.
@@ -97,7 +106,7 @@ impl Schedule {
 
     /// Whether anything has grown enough since the last investigation to be worth another.
     pub fn has_news(&self) -> bool {
-        self.floor.rose || self.low_rose || self.resident.rose || self.resources.rose
+        self.floor.rose || self.climbing != Climbing::None || self.resident.rose || self.resources.rose
     }
 
     /// Takes the slower readings: private resident bytes, and the count of threads and descriptors.
@@ -122,15 +131,17 @@ impl Schedule {
         let ended_calm = self.wait > 0
             && since > (16 * self.wait).max(4 * self.last_gap)
             && !(is_slow && std::mem::replace(&mut self.restarted_slowly, true));
+        self.in_a_row = 1 + if ended_calm { 0 } else { self.in_a_row() };
         self.wait = match self.wait {
             0 if fast => 1,
             0 => 2,
             _ if ended_calm || self.has_surged() => 2,
+            _ if self.has_new_growth() => 4,
             wait @ ..50 => (3 * wait).max(4),
             wait => 8 * wait,
         };
         (self.last_investigated, self.last_gap) = (self.step, since);
-        (self.low_rose, self.trough) = (false, None);
+        (self.climbing, self.next_reading) = (Climbing::None, 0);
         for (level, value) in [&mut self.floor, &mut self.resident, &mut self.resources].into_iter().zip(self.latest) {
             // The mark only rises, so that each tooth of a saw-tooth is not news again.
             *level = Level { mark: level.mark.map(|(marked, _)| (marked.max(value), self.step)), rose: false };
@@ -160,7 +171,10 @@ mod tests {
 
     fn investigations(steps: i64, floor: impl Fn(i64) -> i64) -> Vec<i64> {
         let mut schedule = Schedule::default();
-        let due = |&step: &i64| schedule.step(floor(step)).then(|| schedule.investigated()).is_some();
+        let due = |&step: &i64| {
+            schedule.step(floor(step));
+            schedule.is_due().then(|| schedule.investigated()).is_some()
+        };
         (1..=steps).filter(due).collect()
     }
 
@@ -203,9 +217,14 @@ mod tests {
     }
 
     #[test]
-    fn growth_that_goes_on_after_a_fall_is_investigated_again() {
-        let floor = |step: i64| step * 100_000 - i64::from(step >= 100) * 50_000_000;
-        assert_eq!(investigations(200, floor), [3, 5, 11, 29, 83, 101]);
+    fn a_site_that_begins_to_climb_is_investigated_though_the_floor_has_fallen() {
+        let mut schedule = Schedule::default();
+        let due = |&step: &i64| {
+            schedule.step(step.min(90) * 100_000 - i64::from(step >= 90) * 50_000_000);
+            schedule.read_if_due(|_| if step == 100 { Climbing::Newcomer } else { Climbing::None });
+            schedule.is_due().then(|| schedule.investigated()).is_some()
+        };
+        assert_eq!((1..=200).filter(due).collect::<Vec<_>>(), [3, 5, 11, 29, 83, 100]);
     }
 
     #[test]

@@ -34,6 +34,19 @@ pub fn fill<'a>(frames: impl IntoIterator<Item = &'a mut Frame>) {
     }
 }
 
+/// The folders on `PYTHONPATH` that packages have been installed in, each with a final slash. The working folder is
+/// the user's, whatever else is in it.
+pub fn package_folders() -> Vec<String> {
+    let own = std::env::current_dir().unwrap_or_default();
+    let has_packages = |folder: &PathBuf| {
+        let mut entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+        !own.starts_with(folder) && entries.any(|it| it.path().extension().is_some_and(|end| end == "dist-info"))
+    };
+    let path = std::env::var_os("PYTHONPATH").unwrap_or_default();
+    let folders = std::env::split_paths(&path).filter_map(|folder| std::path::absolute(folder).ok());
+    folders.filter(has_packages).map(|folder| folder.join("").to_string_lossy().into_owned()).collect()
+}
+
 /// How a line must use a name to be the one that is looked for.
 #[derive(Clone, Copy)]
 pub enum Use {

@@ -18,5 +18,5 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let raw = [&PROCESS[..frames::HEADER], input].concat();
     let streams = [raw, frames::edited(PROCESS, input), frames::edited(LAUNCH, input)];
     let streams = streams.iter().filter_map(|bytes| Stream::parse(bytes, Path::new("fuzz")).ok());
-    assert!(!diagnose(&Job::of(streams), &|_, _| false).summary.is_empty());
+    assert!(!diagnose(&Job::of(streams), &leakline_diagnose::Settings::default(), &|_, _| false).summary.is_empty());
 });

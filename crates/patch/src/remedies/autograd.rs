@@ -59,7 +59,7 @@ fn saves_several(place: &Place, ctx: &str) -> bool {
 
 /// `p.grad.data.zero_()` becomes `p.grad = None`.
 pub(super) fn drop_gradients(place: &Place) -> Option<Remedy> {
-    if !place.holder().contains(".grad") || !place.holder_mentions("grad") {
+    if !place.holder_names().skip(1).any(|name| name == "grad") {
         return None;
     }
     let reset = |stmt: &Stmt| {

@@ -63,7 +63,7 @@ pub(super) fn remove_hook(place: &Place) -> Option<Remedy> {
             place.ancestors.iter().rev().find_map(|stmt| stmt.as_class_def_stmt())?
         }
         Some(call) => return remove_in_block(place, call).map(|edits| Remedy::risky(DESCRIPTION, edits)),
-        None if place.holder().contains("_hooks") => classes().find(|class| {
+        None if place.holder_names().any(|name| name.ends_with("_hooks")) => classes().find(|class| {
             assignment(place.stmt).is_some_and(|(_, value)| syntax::last_name(value) == class.name.as_str())
         })?,
         None => return None,

@@ -1,6 +1,7 @@
 //! The report in a terminal: answer first, evidence second.
 
 mod comparison;
+mod considered;
 mod finding;
 mod memory;
 mod screen;
@@ -32,6 +33,9 @@ pub fn terminal(report: &Report, style: Style) -> String {
             summary(&mut screen, report);
         }
         measurements(&mut screen, report);
+        if let Some(subjects) = &report.considered {
+            considered::write(&mut screen, subjects);
+        }
     }
     format!("{}\n", screen.finish().trim_end_matches('\n'))
 }

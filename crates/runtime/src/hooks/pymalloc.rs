@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
 
 use crate::counters::{self, PYTHON, add_alone};
 use crate::listener::{self, Allocation};
@@ -41,10 +41,15 @@ const DOMAINS: [c_int; 2] = [1, 2];
 /// pymalloc passes larger requests on to `malloc`.
 const LARGEST_SMALL: usize = 512;
 const GRAIN: usize = 16;
+/// What Python's debug hooks, as under `-X dev`, add to each block.
+const DEBUG_PADDING: usize = 3 * size_of::<usize>();
 
 static INSTALLED: AtomicBool = AtomicBool::new(false);
 /// False under another allocator, such as `PYTHONMALLOC=malloc`. The hooks then serve only as a moment with the GIL.
 static COUNTS: AtomicBool = AtomicBool::new(false);
+static PADDING: AtomicUsize = AtomicUsize::new(0);
+/// Whether small objects are counted here or, coming from `malloc`, there.
+static IS_KNOWN: AtomicBool = AtomicBool::new(false);
 static ARENA_BYTES: AtomicI64 = AtomicI64::new(0);
 /// The count of allocated bytes at which the slow path runs next: for a sample, or sooner if it was asked for.
 static CALL_BACK_AT: AtomicU64 = AtomicU64::new(0);
@@ -58,7 +63,10 @@ pub(super) fn install(_: Gil<'_>) {
     // and which is never freed, so blocks from before and after can be mixed.
     unsafe {
         let name = _PyMem_GetCurrentAllocatorName();
-        COUNTS.store(!name.is_null() && CStr::from_ptr(name) == c"pymalloc", Relaxed);
+        let name = if name.is_null() { c"" } else { CStr::from_ptr(name) };
+        COUNTS.store([c"pymalloc", c"pymalloc_debug"].contains(&name), Relaxed);
+        PADDING.store(if name == c"pymalloc_debug" { DEBUG_PADDING } else { 0 }, Relaxed);
+        IS_KNOWN.store(COUNTS.load(Relaxed) || [c"malloc", c"malloc_debug"].contains(&name), Relaxed);
         if !COUNTS.load(Relaxed) {
             log::info!("Python's allocator is not pymalloc, so its small objects are not counted apart");
         }
@@ -71,6 +79,10 @@ pub(super) fn install(_: Gil<'_>) {
         PyObject_GetArenaAllocator(inner);
         PyObject_SetArenaAllocator(&Arenas { context: inner.cast(), allocate: allocate_arena, free: free_arena });
     }
+}
+
+pub fn sees_small_objects() -> bool {
+    IS_KNOWN.load(Relaxed)
 }
 
 pub fn live() -> i64 {
@@ -88,6 +100,7 @@ pub fn call_back_after(bytes: u64) {
 
 #[inline]
 fn count_new(block: Block, size: usize) -> Block {
+    let size = size.saturating_add(PADDING.load(Relaxed));
     if (1..=LARGEST_SMALL).contains(&size) && !block.is_null() {
         let grains = size.div_ceil(GRAIN);
         let allocated = add_alone(&PYTHON.allocated, (grains * GRAIN) as u64);

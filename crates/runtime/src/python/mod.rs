@@ -5,6 +5,7 @@ mod containers;
 mod examine;
 mod frames;
 mod interpreter;
+mod iterators;
 mod layout;
 mod object;
 mod raw;

@@ -1,0 +1,46 @@
+"""Stores recordings without the names of the machine that made them."""
+
+import io
+import lzma
+import os
+import socket
+import struct
+import sys
+import sysconfig
+import tarfile
+import zlib
+from pathlib import Path
+
+# See docs/recording.md.
+FILE_HEADER_BYTES = 12
+FRAME_HEADER = struct.Struct("<cII")
+
+
+def neutral_streams(project: Path) -> dict[str, bytes]:
+    """The streams that were recorded in `project`, by file name."""
+    names = {str(project): "/project", sys.prefix: "/env", sysconfig.get_path("stdlib"): "/python/lib"}
+    names |= {sys.base_prefix: "/python", str(project.parent.parent) + "/": "/scratch/"}
+    names |= {f'"host":"{socket.gethostname()}"': '"host":"host"'}
+    names |= {folder: "/extra" for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep) if folder}
+    return {path.name: renamed(path.read_bytes(), names) for path in sorted(project.glob(".leakline/*/*.lkl"))}
+
+
+def renamed(stream: bytes, names: dict[str, str]) -> bytes:
+    parts, position = [stream[:FILE_HEADER_BYTES]], FILE_HEADER_BYTES
+    while position + FRAME_HEADER.size <= len(stream):
+        tag, length, _ = FRAME_HEADER.unpack_from(stream, position)
+        position += FRAME_HEADER.size + length
+        payload = stream[position - length : position]
+        if tag == b"J":
+            for name in sorted(names, key=len, reverse=True):
+                payload = payload.replace(name.encode(), names[name].encode())
+        parts += [FRAME_HEADER.pack(tag, len(payload), zlib.crc32(payload)), payload]
+    return b"".join(parts)
+
+
+def write(path: Path, files: dict[str, bytes]) -> None:
+    with lzma.open(path, "wb") as packed, tarfile.open(fileobj=packed, mode="w") as tar:
+        for name, content in files.items():
+            entry = tarfile.TarInfo(name)
+            entry.size = len(content)
+            tar.addfile(entry, io.BytesIO(content))

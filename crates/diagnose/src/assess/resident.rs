@@ -1,0 +1,134 @@
+//! Resident memory that grows though no live block does.
+
+use leakline_recording::{Gauge, HolderKind};
+
+use super::holder::Judged;
+use super::{Assessment, Reason, Rule, Source};
+use crate::shape::{Rise, Shape};
+use crate::space::Space;
+use crate::step_loop::Window;
+use crate::tracks::{Course, HolderTrack, Tracks};
+use crate::{facts, ledger};
+
+pub(crate) enum Part<'a> {
+    /// Freed, and pinned between the small blocks that a holder keeps.
+    Fragments(Option<&'a Judged<'a>>),
+    /// Mapped by a library, past `malloc`.
+    Mapped,
+    /// Copied from the parent, by reading the objects in a container.
+    Copied(Option<&'a HolderTrack<'a>>),
+    /// What no allocator accounts for.
+    Unaccounted,
+}
+
+pub(crate) struct Drift<'a> {
+    pub(crate) part: Part<'a>,
+    pub(crate) rise: Rise,
+    pub(crate) window: Window,
+    pub(crate) assessment: Assessment,
+}
+
+struct Risen<'a> {
+    course: Course<'a>,
+    rise: Rise,
+    window: Window,
+}
+
+fn risen<'a>(tracks: &Tracks<'a>, value: impl Fn(&Gauge) -> Option<f64>) -> Option<Risen<'a>> {
+    let course = tracks.gauge_course(value);
+    let (Shape::Growing(rise) | Shape::Levelled(rise)) = course.shape else { return None };
+    Some(Risen { course, rise, window: tracks.window(course) })
+}
+
+impl Risen<'_> {
+    fn small_if(&self, tracks: &Tracks<'_>, least_rate: f64, least_growth: f64) -> Option<Reason> {
+        let is_fitful = (self.rise.moves as f64) < tracks.thresholds.steady_moves;
+        (is_fitful || self.rise.rate < least_rate || self.rise.growth < least_growth).then(|| self.reason(Rule::Small))
+    }
+
+    fn reason(&self, rule: Rule) -> Reason {
+        Reason::new(rule, self.rise.growth)
+    }
+
+    fn judged<'a, const N: usize>(&self, tracks: &Tracks<'_>, part: Part<'a>, reasons: [Option<Reason>; N]) -> Drift<'a> {
+        let common = [Reason::of_shape(Source::Resident, self.course.shape), super::by_its_loop(tracks, self.course, self.rise.growth)];
+        let assessment = Assessment::of(common.into_iter().chain(reasons), tracks.settings);
+        Drift { part, rise: self.rise, window: self.window, assessment }
+    }
+}
+
+/// `live_rate` is the growth of live host memory, by the books.
+pub(crate) fn judge<'a>(tracks: &'a Tracks<'a>, holders: &'a [Judged<'a>], live_rate: f64) -> Vec<Drift<'a>> {
+    let all = [fragments(tracks, holders, live_rate), mapped(tracks, live_rate), copied(tracks), unaccounted(tracks, live_rate)];
+    all.into_iter().flatten().collect()
+}
+
+fn fragments<'a>(tracks: &Tracks<'_>, holders: &'a [Judged<'a>], live_rate: f64) -> Option<Drift<'a>> {
+    let thresholds = tracks.thresholds;
+    let risen = risen(tracks, |gauge| Some(gauge.resident.anonymous as f64 - gauge.live.host() as f64))?;
+    let freed = tracks.gauge_change(risen.window, |gauge| Some(gauge.malloc?.1 as f64))?;
+    (freed >= risen.rise.growth * thresholds.most_of).then_some(())?;
+    // Python's own small objects lie in arenas of their own, and pin nothing in malloc's heap.
+    let pins = |it: &&Judged<'_>| {
+        let holder = it.track.holder;
+        let from_malloc = holder.storage_growth.host > 0 || facts::holds_arrays(holder);
+        holder.kind == HolderKind::Collection && it.is_growing() && from_malloc && it.rate_in(Space::Host) > 0.0
+    };
+    let survivors = holders.iter().find(pins);
+    let reasons = [
+        risen.small_if(tracks, thresholds.least_drift_rate, thresholds.least_drift),
+        // A leak leaves holes behind it too, and they go when it does.
+        (risen.rise.rate < thresholds.same_rate * live_rate).then(|| risen.reason(Rule::InTheBooks)),
+        survivors.is_none().then(|| risen.reason(Rule::NoCause)),
+    ];
+    Some(risen.judged(tracks, Part::Fragments(survivors), reasons))
+}
+
+fn mapped<'a>(tracks: &Tracks<'_>, live_rate: f64) -> Option<Drift<'a>> {
+    let thresholds = tracks.thresholds;
+    let risen = risen(tracks, |gauge| Some(gauge.mapped.1 as f64))?;
+    let newly_mapped = tracks.gauge_change(risen.window, |gauge| Some(gauge.mapped.0 as f64))?;
+    let reasons = [
+        risen.small_if(tracks, thresholds.least_rate, thresholds.large_growth),
+        // One buffer that is being filled has its ceiling.
+        (newly_mapped < risen.rise.growth * thresholds.most_of).then(|| risen.reason(Rule::HasBound)),
+        (risen.rise.rate * thresholds.most_of < live_rate).then(|| risen.reason(Rule::InTheBooks)),
+    ];
+    Some(risen.judged(tracks, Part::Mapped, reasons))
+}
+
+/// The bytes of a container's objects that come to lie on copied pages at each step.
+pub(crate) fn copied_per_step(container: &HolderTrack<'_>) -> f64 {
+    let steps: f64 = container.sightings().map(|(interval, _)| interval.steps()).sum();
+    container.sightings().map(|(_, holder)| holder.growth as f64).sum::<f64>() / steps
+}
+
+fn copied<'a>(tracks: &'a Tracks<'a>) -> Option<Drift<'a>> {
+    let thresholds = tracks.thresholds;
+    let risen = risen(tracks, |gauge| Some(-(gauge.resident.inherited? as f64)))?;
+    // What the process has made for itself lies on its own pages too, so the container must be no leak itself.
+    let explains = |it: &&HolderTrack<'_>| {
+        let is_old = it.holder.items_added == 0 && it.holder.bytes as f64 > risen.rise.growth * thresholds.most_of;
+        is_old && copied_per_step(it) * thresholds.same_rate > risen.rise.rate
+    };
+    let container =
+        tracks.touched.iter().filter(explains).max_by(|one, other| copied_per_step(one).total_cmp(&copied_per_step(other)));
+    // Without a container, it is the process's own blocks that land on its parent's pages.
+    let reasons = [
+        risen.small_if(tracks, thresholds.least_rate, thresholds.least_copied),
+        container.is_none().then(|| risen.reason(Rule::InTheBooks)),
+    ];
+    Some(risen.judged(tracks, Part::Copied(container), reasons))
+}
+
+fn unaccounted<'a>(tracks: &Tracks<'_>, live_rate: f64) -> Option<Drift<'a>> {
+    let thresholds = tracks.thresholds;
+    // Below zero, it is a block that was allocated long ago and is only now being filled.
+    let risen = risen(tracks, |gauge| Some(ledger::parts(gauge).unexplained.max(0) as f64))?;
+    let reasons = [
+        risen.small_if(tracks, thresholds.least_rate, thresholds.least_drift),
+        (risen.rise.rate * thresholds.most_of < live_rate).then(|| risen.reason(Rule::InTheBooks)),
+        Some(risen.reason(Rule::NoCause)),
+    ];
+    Some(risen.judged(tracks, Part::Unaccounted, reasons))
+}

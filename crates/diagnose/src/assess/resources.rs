@@ -1,0 +1,42 @@
+//! Threads and descriptors that are never given back.
+
+use leakline_recording::{Gauge, HolderKind};
+
+use super::holder::Judged;
+use super::{Assessment, Reason, Rule, Source};
+use crate::facts;
+use crate::shape::Shape;
+use crate::step_loop::Window;
+use crate::tracks::Tracks;
+
+pub(crate) struct Resource<'a> {
+    /// Threads or descriptors.
+    pub(crate) source: Source,
+    /// How many are kept at each step.
+    pub(crate) rate: f64,
+    pub(crate) window: Window,
+    /// The holder that gains items in step with them.
+    pub(crate) holder: Option<&'a Judged<'a>>,
+    pub(crate) assessment: Assessment,
+}
+
+pub(crate) fn judge<'a>(tracks: &Tracks<'_>, holders: &'a [Judged<'a>], source: Source) -> Option<Resource<'a>> {
+    let (thresholds, of_threads) = (tracks.thresholds, source == Source::Threads);
+    let count = |gauge: &Gauge| Some(if of_threads { gauge.resident.threads } else { gauge.resident.descriptors } as f64);
+    let course = tracks.gauge_course(count);
+    let (Shape::Growing(rise) | Shape::Levelled(rise)) = course.shape else { return None };
+    let is_in_step = |it: &&Judged<'_>| match it.track.holder.kind {
+        HolderKind::Threads => of_threads,
+        HolderKind::Collection => (1.0 / thresholds.same_rate..=thresholds.same_rate).contains(&(it.items_per_step() / rise.rate)),
+        _ => false,
+    };
+    let mut in_step = holders.iter().filter(|it| it.is_growing()).filter(is_in_step);
+    let holder = in_step.clone().find(|it| facts::holds_resource(it.track.holder)).or_else(|| in_step.next());
+    let reasons = [
+        Reason::of_shape(source, course.shape),
+        (rise.growth < thresholds.least_resources).then(|| Reason::new(Rule::Small, 0.0)),
+        super::by_its_loop(tracks, course, 0.0),
+    ];
+    let assessment = Assessment::of(reasons, tracks.settings);
+    Some(Resource { source, rate: rise.rate, window: tracks.window(course), holder, assessment })
+}

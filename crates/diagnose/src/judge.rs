@@ -1,0 +1,143 @@
+//! Takes one process through the stages: tracks, shapes, assessments, books, blame and words.
+
+use leakline_recording::LimitKind;
+use leakline_report::{Considered, Finding, Kind, Note};
+
+use crate::assess::resident::{self, Part};
+use crate::assess::{Outcome, Source, garbage, holder, resources};
+use crate::process::Probed;
+use crate::space::Space;
+use crate::step_loop::Window;
+use crate::tracks::Tracks;
+use crate::{Settings, blame, books, facts, words};
+
+/// A finding, with what is needed to merge it with others and to forecast from it. Rates are for its process's steps.
+pub(crate) struct Cause<'a> {
+    pub(crate) finding: Finding,
+    pub(crate) process: &'a Probed,
+    pub(crate) space: Space,
+    /// When it grew.
+    pub(crate) window: Window,
+    pub(crate) rate: f64,
+    /// Descriptors or threads that it uses up at each step.
+    pub(crate) descriptors: f64,
+    pub(crate) threads: f64,
+    /// Whether `gc.collect()` would free it. None if that was not seen.
+    pub(crate) collectable: Option<bool>,
+    /// The keys of its holders.
+    pub(crate) holders: Vec<String>,
+    /// The package that was seen to do the keeping.
+    pub(crate) keeper: Option<String>,
+}
+
+impl<'a> Cause<'a> {
+    pub(crate) fn new(process: &'a Probed, kind: Kind, space: Space, window: Window, rate: f64) -> Self {
+        let finding = Finding { kind, memory: Some(process.name_of(space)), ..Finding::default() };
+        let (descriptors, threads, holders) = Default::default();
+        Self { finding, process, space, window, rate, descriptors, threads, collectable: None, holders, keeper: None }
+    }
+
+    /// How much of a limit it uses at each step.
+    pub(crate) fn uses(&self, kind: LimitKind) -> f64 {
+        match (kind, self.space) {
+            (LimitKind::Descriptors, _) => self.descriptors,
+            (LimitKind::Ram | LimitKind::Cgroup, Space::Host | Space::Shared)
+            | (LimitKind::SharedMemory, Space::Shared) => self.rate,
+            _ => 0.0,
+        }
+    }
+
+    pub(crate) fn is_garbage(&self) -> bool {
+        self.collectable == Some(true)
+    }
+}
+
+/// A note, with what it is about, since each rank and each worker would say the same again in other figures.
+pub(crate) struct Remark {
+    pub(crate) topic: Topic,
+    pub(crate) note: Note,
+}
+
+#[derive(PartialEq, Eq)]
+pub(crate) enum Topic {
+    Holder(String),
+    Memory(Space),
+    Inputs,
+    FreedMemory,
+}
+
+#[derive(Default)]
+pub(crate) struct Judgement<'a> {
+    pub(crate) causes: Vec<Cause<'a>>,
+    pub(crate) remarks: Vec<Remark>,
+    /// A sentence for each growth that matters and has neither a cause nor an end.
+    pub(crate) doubts: Vec<String>,
+    pub(crate) considered: Vec<Considered>,
+}
+
+pub(crate) fn process<'a>(process: &'a Probed, settings: &'a Settings) -> Judgement<'a> {
+    let tracks = &Tracks::of(process, settings);
+    let holders = &holder::judge(tracks);
+    let piles: Vec<_> = tracks.spaces().into_iter().filter_map(|space| garbage::judge(tracks, holders, space)).collect();
+    let residual = |space| books::residual(tracks, holders, piles.iter().find(|pile| pile.space == space), space);
+    let residuals: Vec<_> = tracks.spaces().into_iter().filter_map(residual).collect();
+    let drifts = resident::judge(tracks, holders, books::live_rate(holders, &residuals));
+    let resources = [Source::Threads, Source::Descriptors].map(|source| resources::judge(tracks, holders, source));
+    let resources: Vec<_> = resources.into_iter().flatten().collect();
+
+    let (is_leak, is_doubt) = (|it: Outcome| it == Outcome::Leak, |it: Outcome| it == Outcome::Undecided);
+    let mut causes: Vec<Cause<'a>> =
+        blame::families(holders).iter().map(|family| words::held::cause(process, tracks, family)).collect();
+    let garbage = piles.iter().filter(|it| is_leak(it.assessment.outcome));
+    causes.extend(garbage.map(|pile| words::unheld::garbage(process, pile)));
+    let unheld = residuals.iter().filter(|it| is_leak(it.assessment.outcome));
+    causes.extend(unheld.map(|residual| words::unheld::residual(process, tracks, residual)));
+    for drift in drifts.iter().filter(|it| is_leak(it.assessment.outcome)) {
+        // What the survivors weigh is nothing beside what they pin.
+        if let Part::Fragments(Some(survivors)) = drift.part {
+            causes.retain(|cause| !cause.holders.contains(&survivors.track.holder.key));
+        }
+        causes.extend(words::unheld::drift(process, tracks, drift));
+    }
+    for resource in resources.iter().filter(|it| is_leak(it.assessment.outcome)) {
+        add_resource(process, tracks, resource, &mut causes);
+    }
+
+    let doubts = (residuals.iter().filter(|it| is_doubt(it.assessment.outcome)).map(|it| words::notes::residual_doubt(process, it)))
+        .chain(drifts.iter().filter(|it| is_doubt(it.assessment.outcome)).map(words::notes::drift_doubt))
+        .collect();
+    let remarks = words::notes::of(tracks, holders, &residuals, &drifts);
+    let considered = if settings.explains {
+        words::explanation::of(process, holders, &piles, &residuals, &drifts, &resources)
+    } else {
+        Vec::new()
+    };
+    Judgement { causes, remarks, doubts, considered }
+}
+
+/// Threads or descriptors go with the finding that keeps them, or else are one of their own.
+fn add_resource<'a>(
+    process: &'a Probed,
+    tracks: &Tracks<'_>,
+    resource: &resources::Resource<'_>,
+    causes: &mut Vec<Cause<'a>>,
+) {
+    let of_threads = resource.source == Source::Threads;
+    let keeps_it = |cause: &Cause<'_>| {
+        resource.holder.is_some_and(|it| cause.holders.contains(&it.track.holder.key))
+            || cause.finding.kind == if of_threads { Kind::Resource } else { Kind::SharedMemory }
+    };
+    let at = causes.iter().position(keeps_it).unwrap_or_else(|| {
+        causes.push(match resource.holder.filter(|it| facts::holds_resource(it.track.holder)) {
+            Some(holder) => words::held::cause(process, tracks, &[holder]),
+            None => Cause::new(process, Kind::Resource, Space::Host, resource.window, 0.0),
+        });
+        causes.len() - 1
+    });
+    let cause = &mut causes[at];
+    *if of_threads { &mut cause.threads } else { &mut cause.descriptors } = resource.rate;
+    if cause.finding.kind != Kind::SharedMemory {
+        cause.finding.kind = Kind::Resource;
+        words::advice::resource(of_threads).fill(&mut cause.finding);
+    }
+}

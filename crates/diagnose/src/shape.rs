@@ -1,0 +1,225 @@
+//! One classifier for every series: does it grow, has it stopped, or does it fall back again and again?
+//!
+//! It judges the series' floor, which at each point is the lowest that the series goes from there on. Spikes and a
+//! saw-tooth leave that flat, where they would tilt a fitted line.
+
+use crate::Thresholds;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Sample {
+    pub(crate) step: f64,
+    pub(crate) value: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Rise {
+    /// The steps just before its first move and at its last.
+    pub(crate) since: f64,
+    pub(crate) until: f64,
+    /// For each step, with one-off jumps left out.
+    pub(crate) rate: f64,
+    pub(crate) growth: f64,
+    pub(crate) moves: usize,
+    /// The most steps between two moves.
+    longest_wait: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Shape {
+    TooFew,
+    /// It may have jumped once or twice.
+    Flat,
+    /// It falls back by about as much as it rises, which is `swing` at the most.
+    Periodic {
+        swing: f64,
+    },
+    Levelled(Rise),
+    Growing(Rise),
+}
+
+/// How often a series was read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Density {
+    /// At most steps, or at hundreds of them.
+    Dense,
+    /// At censuses, so that each move stands for many steps.
+    Sparse,
+}
+
+impl Shape {
+    /// `samples` are in the order of their steps, with none twice.
+    pub(crate) fn of(samples: &[Sample], density: Density, thresholds: &Thresholds) -> Self {
+        let (least_moves, steady_moves) = match density {
+            Density::Dense => (thresholds.least_moves.ceil() as usize, thresholds.steady_moves as usize),
+            Density::Sparse => (2, 2),
+        };
+        if samples.len() <= least_moves {
+            return Self::TooFew;
+        }
+        let samples = if density == Density::Dense { without_blips(samples) } else { samples.to_vec() };
+        let Teeth { swing, end } = teeth(&samples, thresholds);
+        let floor = floor(&samples[..end]);
+        let half = (floor[end - 1].step - floor[0].step) * thresholds.most_of;
+        match (Classifier { thresholds, least_moves, steady_moves }).shape(&floor) {
+            shape @ (Self::Growing(rise) | Self::Levelled(rise)) if rise.growth > swing => shape,
+            // Under teeth that dwarf it, a leak shows as troughs that rise all along. Those of noise rise only at the end.
+            shape @ Self::Growing(rise) if rise.moves >= steady_moves && rise.until - rise.since >= half => shape,
+            _ if swing > 0.0 => Self::Periodic { swing },
+            _ => Self::Flat,
+        }
+    }
+
+    pub(crate) fn growing(self) -> Option<Rise> {
+        if let Self::Growing(rise) = self { Some(rise) } else { None }
+    }
+}
+
+/// A lone sample that is out of line with both of its neighbours says nothing: a list is empty while it is sorted.
+fn without_blips(samples: &[Sample]) -> Vec<Sample> {
+    let mut smooth = samples.to_vec();
+    for (middle, three) in smooth.iter_mut().skip(1).zip(samples.windows(3)) {
+        let (before, after) = (three[0].value, three[2].value);
+        middle.value = middle.value.max(before.min(after)).min(before.max(after));
+    }
+    smooth
+}
+
+fn floor(samples: &[Sample]) -> Vec<Sample> {
+    let mut floor = samples.to_vec();
+    for at in (1..floor.len()).rev() {
+        floor[at - 1].value = floor[at - 1].value.min(floor[at].value);
+    }
+    floor
+}
+
+struct Teeth {
+    /// The most that the series has climbed and then given back. Releasing what it started with is no tooth.
+    swing: f64,
+    /// How many samples there are before an unfinished last tooth.
+    end: usize,
+}
+
+fn teeth(samples: &[Sample], thresholds: &Thresholds) -> Teeth {
+    let (floor, mut lowest) = (floor(samples), f64::INFINITY);
+    let height = |(sample, after): (&Sample, &Sample)| {
+        lowest = lowest.min(sample.value);
+        sample.value - lowest.max(after.value)
+    };
+    let heights: Vec<f64> = samples.iter().zip(&floor).map(height).collect();
+    let swing = heights.iter().copied().fold(0.0, f64::max);
+    let last_top = heights.iter().rposition(|&height| height > 0.0 && height >= swing * thresholds.most_of);
+    let trough = last_top.and_then(|top| (top..samples.len()).find(|&at| samples[at].value <= floor[at].value));
+    let is_tooth = |&trough: &usize| floor[floor.len() - 1].value - floor[trough].value <= thresholds.last_tooth * swing;
+    Teeth { swing, end: trough.filter(is_tooth).map_or(samples.len(), |trough| trough + 1) }
+}
+
+struct Classifier<'a> {
+    thresholds: &'a Thresholds,
+    least_moves: usize,
+    steady_moves: usize,
+}
+
+/// The sample of a floor that lies furthest from the straight line through its ends, and the slopes on its two sides.
+struct Knee {
+    at: usize,
+    before: f64,
+    after: f64,
+}
+
+fn slope(from: Sample, to: Sample) -> f64 {
+    (to.value - from.value) / (to.step - from.step)
+}
+
+/// `side` is 1 for a knee above the line, and -1 for one below.
+fn knee(floor: &[Sample], side: f64) -> Option<Knee> {
+    let (first, last) = (*floor.first()?, *floor.last()?);
+    let distance = |at: usize| side * (floor[at].value - (floor[at].step - first.step) * slope(first, last));
+    let at = (1..floor.len() - 1).max_by(|&one, &other| distance(one).total_cmp(&distance(other)))?;
+    Some(Knee { at, before: slope(first, floor[at]), after: slope(floor[at], last) })
+}
+
+impl Classifier<'_> {
+    /// Where the pace changes, it is the latest pace that counts.
+    fn shape(&self, floor: &[Sample]) -> Shape {
+        let Thresholds { same_rate, level_share, level_waits, .. } = *self.thresholds;
+        let level = self.without_one_offs(floor);
+        let steepens = knee(&level, -1.0).filter(|knee| knee.after > same_rate * knee.before);
+        if let Some(Knee { at, .. }) = steepens.filter(|knee| self.rise(&floor[knee.at..]).is_some()) {
+            return self.shape(&floor[at..]);
+        }
+        let flattens = knee(&level, 1.0).filter(|knee| knee.before > same_rate * knee.after);
+        let Some((at, head)) = flattens.and_then(|knee| Some((knee.at, self.rise(&floor[..=knee.at])?))) else {
+            return self.rise(floor).map_or(Shape::Flat, Shape::Growing);
+        };
+        let end = floor[floor.len() - 1].step;
+        if end - head.until < (level_share * (end - head.since)).max(level_waits * head.longest_wait) {
+            return Shape::Growing(head);
+        }
+        let tail = self.shape(&floor[at..]).growing().filter(|tail| tail.moves >= self.steady_moves);
+        tail.map_or(Shape::Levelled(head), Shape::Growing)
+    }
+
+    /// The floor from zero on, with the few moves that are far steeper than the rest cut down to the rest's pace.
+    fn without_one_offs(&self, floor: &[Sample]) -> Vec<Sample> {
+        let mut moved_at = floor[0].step;
+        let wait = |pair: &[Sample]| {
+            let wait = pair[1].step - moved_at;
+            moved_at = if pair[1].value > pair[0].value { pair[1].step } else { moved_at };
+            wait
+        };
+        let waits: Vec<f64> = floor.windows(2).map(wait).collect();
+        let paces: Vec<f64> = floor.windows(2).zip(&waits).map(|(it, wait)| (it[1].value - it[0].value) / wait).collect();
+        let mut steepest: Vec<f64> = paces.iter().copied().filter(|&pace| pace > 0.0).collect();
+        steepest.sort_by(|one, other| other.total_cmp(one));
+        let usual = steepest.get(self.least_moves - 1).copied().unwrap_or(f64::INFINITY);
+        let mut level = vec![Sample { value: 0.0, ..floor[0] }];
+        for ((sample, pace), wait) in floor[1..].iter().zip(paces).zip(waits) {
+            let pace = if pace > self.thresholds.same_rate * usual { usual } else { pace };
+            level.push(Sample { value: level[level.len() - 1].value + pace * wait, ..*sample });
+        }
+        level
+    }
+
+    /// None unless the floor moves often enough for a trend.
+    fn rise(&self, floor: &[Sample]) -> Option<Rise> {
+        let Thresholds { trimmed_share, same_rate, level_waits, .. } = *self.thresholds;
+        let level = self.without_one_offs(floor);
+        let total = Some(level[level.len() - 1].value).filter(|&total| total > 0.0)?;
+        let reaching = |share: f64| level.partition_point(|it| it.value < share * total).clamp(1, level.len() - 1);
+        // From just after one move to just after another, which is exact for a staircase too.
+        let last = reaching(1.0 - trimmed_share);
+        let first = reaching(trimmed_share).min(last - 1);
+        let rate = slope(level[first], level[last]);
+        let moves: Vec<usize> = (1..level.len()).filter(|&at| slope(level[at - 1], level[at]) >= rate / same_rate).collect();
+        let wait = |one: usize, next: usize| level[next].step - level[one].step;
+        let within = moves.windows(2).filter(|pair| pair[0] >= first && pair[1] <= last);
+        let longest_wait = within.map(|pair| wait(pair[0], pair[1])).fold(wait(last - 1, last), f64::max);
+        let mut runs = moves.chunk_by(|&one, &next| wait(one, next) <= level_waits * longest_wait);
+        let run = runs.rfind(|run| run[0] <= last).filter(|run| run.len() >= self.least_moves)?;
+        let (since, until) = (level[run[0] - 1], level[run[run.len() - 1]]);
+        let growth = until.value - since.value;
+        Some(Rise { since: since.step, until: until.step, rate, growth, moves: run.len(), longest_wait })
+    }
+}
+
+/// How a series that is emptied now and then fills up in between.
+pub(crate) struct Climb {
+    /// From a low to a later high.
+    pub(crate) height: f64,
+    /// While it is not being emptied.
+    pub(crate) rate: f64,
+}
+
+pub(crate) fn climb(samples: &[Sample], thresholds: &Thresholds) -> Climb {
+    let (mut low, mut height) = (f64::INFINITY, 0.0f64);
+    for sample in samples {
+        low = low.min(sample.value);
+        height = height.max(sample.value - low);
+    }
+    let filling = || samples.windows(2).filter(|pair| pair[0].value - pair[1].value <= height * thresholds.trimmed_share);
+    let steps: f64 = filling().map(|pair| pair[1].step - pair[0].step).sum();
+    Climb { height, rate: filling().map(|pair| pair[1].value - pair[0].value).sum::<f64>() / steps.max(1.0) }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,65 @@
+use super::*;
+
+fn at(steps: impl Iterator<Item = i32>, mut value: impl FnMut(i32) -> i32) -> Shape {
+    let samples: Vec<_> = steps.map(|step| Sample { step: step.into(), value: value(step).into() }).collect();
+    Shape::of(&samples, Density::Dense, &Thresholds::default())
+}
+
+/// The rate of a rise that goes on to the end, if it is more than a list of floats would give.
+fn leak(steps: i32, value: impl FnMut(i32) -> i32) -> Option<i64> {
+    at(0..steps, value).growing().filter(|rise| rise.rate > 100.0).map(|rise| rise.rate.round() as i64)
+}
+
+#[test]
+fn a_steady_leak_has_its_rate_even_in_four_points_or_beside_a_jump() {
+    assert_eq!(leak(4, |step| step * 5000), Some(5000));
+    assert_eq!(leak(100, |step| step * 5000 + i32::from(step > 40) * 9_000_000), Some(5000));
+}
+
+#[test]
+fn a_late_leak_has_its_own_rate_and_start() {
+    let rise = at(0..200, |step| (step - 150).max(0) * 5000 + step * 1000).growing().unwrap();
+    assert!((150.0 - rise.since).abs() < 2.0 && (6000.0 - rise.rate).abs() < 1.0, "{rise:?}");
+}
+
+#[test]
+fn a_leak_once_an_epoch_is_spread_over_its_steps() {
+    assert_eq!(leak(119, |step| step / 30 * 300_000), Some(10_000));
+}
+
+#[test]
+fn samples_that_get_rarer_do_not_look_like_jumps() {
+    let rise = at((0..14).map(|power| 1 << power), |step| step * 5000).growing().unwrap();
+    assert_eq!((rise.rate.round() as i64, rise.moves), (5000, 13));
+}
+
+#[test]
+fn a_leak_shows_through_a_saw_tooth_that_dwarfs_it() {
+    let rate = leak(400, |step| step % 20 * 1_000_000 + step * 5000).unwrap();
+    assert!((4500..5500).contains(&rate), "{rate}");
+}
+
+#[test]
+fn teeth_jumps_and_noise_are_no_leak() {
+    assert_eq!(leak(150, |step| step % 30 * 200_000 + step), None);
+    assert!(matches!(at(0..59, |step| step % 30 * 200_000), Shape::Periodic { .. }));
+    assert_eq!(leak(160, |step| i32::from(step > 40) * 40_000_000 + i32::from(step > 80) * 3_000_000 + step), None);
+    let is_taken_for_a_leak = |&seed: &u64| {
+        let mut random = fastrand::Rng::with_seed(seed);
+        leak(120, |_| (random.f64() * 2e7) as i32).is_some()
+    };
+    let fooled: Vec<u64> = (0..500).filter(is_taken_for_a_leak).collect();
+    assert_eq!(fooled, [0; 0]);
+}
+
+#[test]
+fn a_slow_leak_shows_after_a_steep_warm_up() {
+    assert_eq!(leak(80, |step| step.min(5) * 4_500_000 + step * 20_000), Some(20_000));
+    assert!(matches!(at(0..80, |step| step.min(5) * 4_500_000), Shape::Levelled(_)));
+}
+
+#[test]
+fn a_buffer_that_fills_has_levelled_and_a_pause_near_the_end_has_not() {
+    assert!(matches!(at(0..240, |step| step.min(100) * 450_000), Shape::Levelled(rise) if rise.until as i32 == 100));
+    assert_eq!(leak(200, |step| step.min(170) * 5000 + step), Some(5001));
+}

@@ -1,0 +1,183 @@
+//! One holder, through every census that looked for it and every reading of its length.
+
+use leakline_recording::{Caught, Holder, HolderKind, Investigation, Metered, Site};
+
+use crate::Thresholds;
+use crate::process::{Probed, extend};
+use crate::shape::Sample;
+use crate::space::Space;
+
+/// What one comparison of two censuses says of a holder.
+#[derive(Clone, Copy)]
+pub(crate) struct Interval<'a> {
+    pub(crate) investigation: &'a Investigation,
+    /// The steps of the two censuses.
+    pub(crate) from: f64,
+    pub(crate) to: f64,
+    /// None unless it was among those that grew the most.
+    pub(crate) holder: Option<&'a Holder>,
+    /// None if it was gone.
+    pub(crate) growth: Option<f64>,
+    young: f64,
+}
+
+pub(crate) struct HolderTrack<'a> {
+    /// As it was last seen to grow.
+    pub(crate) holder: &'a Holder,
+    /// Oldest first. The first is a sighting.
+    pub(crate) intervals: Vec<Interval<'a>>,
+    /// Its count of items. Empty unless that was read between censuses.
+    pub(crate) items: Vec<Sample>,
+    /// Whether `items` is that of one collection, and so of the whole holder.
+    pub(crate) is_one_collection: bool,
+    pub(crate) caught: Option<&'a Caught>,
+}
+
+impl Interval<'_> {
+    pub(crate) fn steps(&self) -> f64 {
+        (self.to - self.from).max(1.0)
+    }
+
+    /// Whether the holder let go of something, as a ring does, or a variable that is given a new value.
+    pub(crate) fn let_go(&self, thresholds: &Thresholds) -> bool {
+        // What native code holds is no one container, and some of it comes and goes at all times.
+        let is_native = self.holder.is_some_and(|holder| holder.kind == HolderKind::Native);
+        let replaced = self.growth.is_none_or(|growth| growth < self.young * (1.0 - thresholds.proven_error));
+        !is_native && (replaced || self.holder.is_some_and(|holder| holder.turned_over))
+    }
+
+    /// What the proof freed in a space, with what other holders of the same memory had to release if that is more.
+    pub(crate) fn freed(&self, space: Space) -> Option<f64> {
+        let proof = self.holder?.proof.as_ref()?;
+        Some(space.part(&proof.alone) + if self.needs_others(space) { space.part(&proof.together) } else { 0.0 })
+    }
+
+    pub(crate) fn needs_others(&self, space: Space) -> bool {
+        let proof = self.holder.and_then(|holder| holder.proof.as_ref());
+        proof.is_some_and(|proof| space.part(&proof.together) > space.part(&proof.alone))
+    }
+
+    /// Its growth in one space: what the census counted, or the like share of what the proof freed, if that is more.
+    pub(crate) fn gain(&self, space: Space) -> f64 {
+        let Some(holder) = self.holder else { return 0.0 };
+        let (growth, bytes, storage) = (holder.growth as f64, holder.bytes as f64, &holder.storage_growth);
+        let device = storage.device as f64 + if holder.device.is_some() { holder.saved_growth as f64 } else { 0.0 };
+        let counted = match space {
+            Space::Device(index) if holder.device.is_some_and(|own| own != index) => return 0.0,
+            Space::Device(_) => device,
+            Space::Shared => storage.shared as f64,
+            Space::Host => growth - storage.shared as f64 - device,
+        };
+        let share = match holder.kind {
+            HolderKind::Collection if holder.items > 0 => holder.items_added as f64 / holder.items as f64,
+            _ => growth / bytes.max(1.0),
+        };
+        let freed = self.freed(space).unwrap_or(0.0);
+        // The census weighs plain objects itself, so one small item among large ones is not given their mean.
+        if storage.total() == 0 && holder.graph_growth == 0 {
+            counted + (freed - bytes).max(0.0) * share.min(1.0)
+        } else {
+            counted.max(freed * share.min(1.0))
+        }
+    }
+}
+
+impl<'a> HolderTrack<'a> {
+    pub(crate) fn sightings(&self) -> impl DoubleEndedIterator<Item = (&Interval<'a>, &'a Holder)> + Clone {
+        self.intervals.iter().filter_map(|interval| Some((interval, interval.holder?)))
+    }
+
+    /// Its bytes at each census, counted from the first.
+    pub(crate) fn weights(&self) -> Vec<Sample> {
+        let (first, mut value) = (&self.intervals[0], 0.0);
+        let is_new = first.holder.is_some_and(|holder| holder.is_new);
+        let mut series = if is_new { Vec::new() } else { vec![Sample { step: first.from, value }] };
+        for interval in &self.intervals {
+            value = interval.growth.map_or(0.0, |growth| value + growth);
+            // A census after the last step shows what the end of the loop released.
+            if interval.to > interval.from || interval.growth > Some(0.0) {
+                extend(&mut series, Sample { step: interval.to, value });
+            }
+        }
+        series
+    }
+
+    pub(crate) fn allocated(&self) -> Option<&'a Site> {
+        self.sightings().rev().find_map(|(_, holder)| holder.allocated.as_ref())
+    }
+
+    fn has_key(&self, key: &str) -> bool {
+        self.sightings().any(|(_, holder)| holder.key == key)
+    }
+
+    fn add_items(&mut self, process: &Probed) {
+        let meters = process.stream.meters.iter().filter_map(|meter| match &meter.of {
+            Metered::Items { key, collections } if self.has_key(key) => Some((*collections, process.metered.get(&meter.id)?)),
+            _ => None,
+        });
+        let meters: Vec<(u64, &Vec<Sample>)> = meters.collect();
+        self.is_one_collection = meters.iter().all(|&(collections, _)| collections == 1);
+        let mut items: Vec<Sample> = Vec::new();
+        for (_, samples) in meters {
+            // Each meter of several collections has other ones, so only its changes carry over.
+            let offset = items.last().filter(|_| !self.is_one_collection).map_or(0.0, |last| last.value - samples[0].value);
+            items.retain(|known| known.step < samples[0].step);
+            items.extend(samples.iter().map(|sample| Sample { value: sample.value + offset, ..*sample }));
+        }
+        // Until the first reading, the first census that saw it grow has the only counts.
+        let start = items.first().filter(|_| self.is_one_collection).map(|sample| sample.step);
+        if let Some((start, (interval, holder))) = start.zip(self.sightings().next()) {
+            let before = (holder.items as f64 - holder.items_added as f64, interval.from);
+            let counts = (!holder.is_new).then_some(before).into_iter().chain([(holder.items as f64, interval.to)]);
+            let mut earlier = Vec::new();
+            counts.filter(|&(_, step)| step < start).for_each(|(value, step)| extend(&mut earlier, Sample { step, value }));
+            items.splice(0..0, earlier);
+        }
+        self.items = items;
+    }
+}
+
+/// A track for each holder that is in `list` of any investigation.
+pub(super) fn join<'a>(process: &'a Probed, list: fn(&Investigation) -> &[Holder]) -> Vec<HolderTrack<'a>> {
+    let mut tracks: Vec<HolderTrack<'a>> = Vec::new();
+    for investigation in &process.stream.investigations {
+        let Some(since) = investigation.since else { continue };
+        let (from, to) = (process.step_at(since).floor(), process.step_at(investigation.micros).floor());
+        let is_open = |track: &HolderTrack<'_>| {
+            track.intervals.last().is_some_and(|last| !std::ptr::eq(last.investigation, investigation))
+        };
+        for holder in list(investigation) {
+            let (growth, young) = (Some(holder.growth as f64), holder.young as f64);
+            let interval = Interval { investigation, from, to, holder: Some(holder), growth, young };
+            // The same collection may be reached by another path, as when an alias goes out of scope.
+            let is_renamed = |known: &Holder| {
+                let has_gone_on = holder.items as i64 - known.items as i64 == holder.items_added;
+                holder.kind == HolderKind::Collection && known.address == holder.address && has_gone_on
+            };
+            match tracks.iter_mut().find(|it| is_open(it) && (it.holder.key == holder.key || is_renamed(it.holder))) {
+                Some(track) => {
+                    track.intervals.push(interval);
+                    track.holder = holder;
+                }
+                None => tracks.push(HolderTrack {
+                    holder,
+                    intervals: vec![interval],
+                    items: Vec::new(),
+                    is_one_collection: true,
+                    caught: None,
+                }),
+            }
+        }
+        for again in &investigation.remeasured {
+            let (growth, young) = (again.growth.map(|growth| growth as f64), again.young as f64);
+            if let Some(track) = tracks.iter_mut().find(|it| is_open(it) && it.holder.key == again.key) {
+                track.intervals.push(Interval { investigation, from, to, holder: None, growth, young });
+            }
+        }
+    }
+    for track in &mut tracks {
+        track.add_items(process);
+        track.caught = process.stream.caught.iter().rfind(|it| track.has_key(&it.key) && !it.stack.is_empty());
+    }
+    tracks
+}

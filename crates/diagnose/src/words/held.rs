@@ -1,0 +1,124 @@
+//! The finding for growth that has a holder.
+
+use leakline_recording::{HolderKind, Path};
+use leakline_report::{Finding, Hop, Kind, units};
+
+use super::{SELDOM, advice, bytes, unheld};
+use crate::assess::holder::Judged;
+use crate::blame::{self, Line};
+use crate::books;
+use crate::judge::Cause;
+use crate::process::Probed;
+use crate::tracks::{HolderTrack, Tracks};
+
+/// `family` are the holders of one cause, the largest first.
+pub(crate) fn cause<'a>(process: &'a Probed, tracks: &Tracks<'_>, family: &[&Judged<'_>]) -> Cause<'a> {
+    let (first, track) = (family[0], family[0].track);
+    let rate = family.iter().map(|it| it.rate_in(first.space).max(0.0)).sum();
+    let mut cause = Cause::new(process, first.kind, first.space, first.window, rate);
+    cause.holders = family.iter().map(|it| it.track.holder.key.clone()).collect();
+    cause.keeper = track.caught.and_then(|caught| caught.stack.last()?.library.clone());
+    cause.collectable = Some(false);
+    let finding = &mut cause.finding;
+    let (mut path, mut siblings) = (track.holder.path.clone(), Vec::new());
+    for other in family[1..].iter().map(|it| it.track.holder).filter(|it| it.kind != HolderKind::Native) {
+        let is_one_of_many = family.len() > 2 && other.path.hops.len() == path.hops.len() && path.leads_to(&other.path);
+        match () {
+            () if is_one_of_many => path.generalise(&other.path),
+            () if blame::is_inside(track.holder, other) => {}
+            () => siblings.push(other.path.name()),
+        }
+    }
+    let has_line = place(process, track, &path, finding);
+    if finding.location.is_none() {
+        let sites = books::site_rates(tracks, first.window, first.space);
+        let site = sites.first().filter(|it| it.rate * tracks.thresholds.same_rate > rate);
+        finding.allocated_at = site.and_then(|it| it.site.stack.first()).map(|frame| process.locate(frame));
+        finding.location.clone_from(&finding.allocated_at);
+    }
+    prove(tracks, first, finding);
+    let lets_go = track.intervals.iter().any(|it| it.growth.is_some() && it.let_go(tracks.thresholds))
+        || track.items.windows(2).any(|pair| pair[1].value < pair[0].value && pair[1].value > 0.0);
+    let mut words = advice::held(track, &path.name(), first.kind, lets_go, process.stream.worker);
+    if let [sibling, rest @ ..] = &siblings[..] {
+        let more = if rest.is_empty() { "grows".to_owned() } else { format!("and {} more grow", rest.len()) };
+        words.why = format!("{} `{sibling}` {more} with it.", words.why);
+    }
+    if finding.called_from.is_some() {
+        words.help = format!("The library keeps this by itself, so try a newer release or report it. Until then: {}", words.help);
+    }
+    words.fill(finding);
+    finding.label = Some(if has_line { label(first, &path, lets_go) } else { UNSEEN.to_owned() });
+    finding.ceiling_bytes = first.ceiling.map(|bytes| bytes as u64);
+    if track.holder.kind == HolderKind::Native {
+        unheld::name_store(tracks, false, &mut cause);
+    }
+    cause
+}
+
+pub(super) const UNSEEN: &str = "allocates what is kept; the line that keeps it was not seen";
+
+/// Fills in the holder and its lines. Says whether the line is more than the one that allocates.
+pub(super) fn place(process: &Probed, track: &HolderTrack<'_>, path: &Path, finding: &mut Finding) -> bool {
+    let is_bare = path.hops.is_empty();
+    finding.holder = Some(path.to_string());
+    finding.holder_names = path.hops.iter().filter_map(|hop| hop.name()).map(str::to_owned).collect();
+    finding.path.extend(path.root_name().map(|name| Hop { name, detail: None, suspect: is_bare }));
+    let detail = Some(track.holder.value.to_string()).filter(|detail| !detail.is_empty());
+    finding.path.extend((!is_bare).then(|| Hop { name: path.name(), detail, suspect: true }));
+    finding.path.extend(track.holder.contents.iter().map(super::hop));
+    let locate = |frame| process.locate(frame);
+    finding.allocated_at = track.allocated().and_then(|site| site.stack.first()).map(locate);
+    let line = blame::line(process, track);
+    match line {
+        Some(Line::Users { user, library }) => (finding.location, finding.library_location) = (Some(locate(user)), library.map(locate)),
+        Some(Line::Librarys { library, called_from }) => (finding.location, finding.called_from) = (Some(locate(library)), Some(locate(called_from))),
+        None => finding.location.clone_from(&finding.allocated_at),
+    }
+    line.is_some()
+}
+
+fn prove(tracks: &Tracks<'_>, judged: &Judged<'_>, finding: &mut Finding) {
+    let Some(proven) = blame::proof(judged, tracks.thresholds) else {
+        let sightings = || judged.track.sightings().rev().map(|(interval, _)| interval);
+        let released = sightings().find_map(|it| Some((it.to, it.freed(judged.space)?)));
+        let reason = match (sightings().find_map(|it| it.investigation.failure.as_deref()), released) {
+            (Some(failure), _) => failure.to_owned(),
+            (None, Some((step, _))) if step < tracks.thresholds.least_steps => {
+                format!("it was released only at step {step}, which is too early to show growth")
+            }
+            (None, Some((_, freed))) => format!("releasing it in a copy of the process freed only {}", bytes(freed)),
+            (None, None) => "it was not released".to_owned(),
+        };
+        finding.proof = Some(format!("{reason}; the census counts {} in it", bytes(judged.track.holder.bytes as f64)));
+        return;
+    };
+    let also = proven.interval.holder.filter(|_| proven.interval.needs_others(judged.space)).map(|it| &it.also[..]);
+    let names: Vec<String> = also.unwrap_or_default().iter().take(3).map(|path| format!("`{}`", path.name())).collect();
+    let others = if names.is_empty() { String::new() } else { format!(", with {},", names.join(" and ")) };
+    // The step that is under way has not added its share yet.
+    let is_all = proven.bytes + judged.rate() >= 0.995 * proven.bytes / proven.share;
+    let share = if is_all { "all".to_owned() } else { format!("{:.0}%", 100.0 * proven.share) };
+    let (freed, step) = (bytes(proven.bytes), units::count(proven.interval.to as u64));
+    finding.proven_bytes = Some(proven.bytes as u64);
+    finding.proof = Some(format!("releasing it{others} freed {freed} at step {step}, {share} of its growth until then"));
+}
+
+fn label(judged: &Judged<'_>, path: &Path, lets_go: bool) -> String {
+    let holder = judged.track.holder;
+    // A path with no star is that of one member alone.
+    let members = if path.hops.contains(&leakline_recording::Hop::Any) { 1 } else { holder.members.max(1) };
+    let items = judged.items_per_step() / members as f64;
+    let (pace, them) = match items.round() as u64 {
+        _ if items < SELDOM => (format!("an item about every {:.0} steps", 1.0 / items.max(1e-9)), "it"),
+        count => (format!("{} each step", units::plural(count, "item")), if count == 1 { "it" } else { "them" }),
+    };
+    match holder.kind {
+        HolderKind::Native => "hands the function, with all that it refers to, to native code".to_owned(),
+        HolderKind::Threads => format!("{} wait here", units::plural(holder.members, "thread")),
+        HolderKind::Collection if lets_go => format!("adds more than is taken out, by {pace}"),
+        HolderKind::Collection => format!("adds {pace}, and nothing removes {them}"),
+        _ if judged.kind == Kind::Graph => "links this step's graph to those of all earlier steps".to_owned(),
+        _ => "makes it larger each time".to_owned(),
+    }
+}

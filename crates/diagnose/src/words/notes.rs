@@ -1,0 +1,95 @@
+//! What is said of growth that is no finding.
+
+use leakline_recording::Blind;
+use leakline_report::{Note, units};
+
+use super::{bytes, memory};
+use crate::assess::holder::Judged;
+use crate::assess::resident::{Drift, Part};
+use crate::assess::{Outcome, Rule};
+use crate::blame::{self, Line};
+use crate::books::Residual;
+use crate::judge::{Remark, Topic};
+use crate::process::Probed;
+use crate::shape::Shape;
+use crate::tracks::Tracks;
+
+pub(crate) fn of(tracks: &Tracks<'_>, holders: &[Judged<'_>], residuals: &[Residual<'_>], drifts: &[Drift<'_>]) -> Vec<Remark> {
+    let mut remarks = Vec::new();
+    let remark = |topic, text: String| Remark { topic, note: Note::new(text) };
+    if holders.iter().any(|it| it.assessment.has(Rule::FollowsInputs)) {
+        let text = "The inputs get larger from step to step, and so do the step's own tensors: not a leak.";
+        remarks.push(remark(Topic::Inputs, text.to_owned()));
+    }
+    let is_in_a_leak = |it: &&Judged<'_>| {
+        holders.iter().any(|leak| leak.assessment.outcome == Outcome::Leak && blame::is_inside(leak.track.holder, it.track.holder))
+    };
+    remarks.extend(holders.iter().filter(|it| !is_in_a_leak(it)).filter_map(|judged| about_holder(tracks, judged)));
+    let is_large = |growth: f64| growth >= tracks.thresholds.worth_a_note;
+    let stopped = residuals.iter().filter(|it| it.assessment.outcome == Outcome::Bounded && is_large(it.growth));
+    for residual in stopped.filter(|_| remarks.is_empty()).collect::<Vec<_>>() {
+        let (what, grown) = (memory(tracks.process, residual.space), bytes(residual.growth));
+        remarks.push(remark(Topic::Memory(residual.space), format!("{what} grew by {grown} and has been level since: not a leak.")));
+    }
+    for drift in drifts.iter().filter(|it| matches!(it.part, Part::Fragments(_)) && it.assessment.outcome == Outcome::Bounded) {
+        let text = format!(
+            "{} was freed but is kept by malloc for reuse. It counts as used in `top`, has stopped growing, and is not a leak.",
+            bytes(drift.rise.growth)
+        );
+        remarks.push(remark(Topic::FreedMemory, text));
+    }
+    remarks
+}
+
+fn about_holder(tracks: &Tracks<'_>, judged: &Judged<'_>) -> Option<Remark> {
+    let (name, is_large) = (judged.track.holder.path.name(), judged.growth >= tracks.thresholds.worth_a_note);
+    let text = match (judged.assessment.outcome, judged.course.shape, judged.ceiling) {
+        (Outcome::Bounded, Shape::Levelled(rise), _) if is_large => format!(
+            "`{name}` grew by {} until step {} and has been level since: not a leak.",
+            bytes(judged.growth),
+            units::count(rise.until as u64)
+        ),
+        (Outcome::Bounded, Shape::Growing(_), Some(ceiling)) if judged.is_growing() => {
+            format!("`{name}` is still filling, and will stop at about {}: it is bounded, so this is not a leak.", bytes(ceiling))
+        }
+        (Outcome::SetUp, Shape::Growing(_), _) if is_large => {
+            format!("`{name}` took {} in a loop that ended before the work began: set-up, not a leak.", bytes(judged.growth))
+        }
+        _ => return None,
+    };
+    let location = blame::line(tracks.process, judged.track).map(|line| match line {
+        Line::Users { user, .. } | Line::Librarys { called_from: user, .. } => tracks.process.locate(user),
+    });
+    Some(Remark { topic: Topic::Holder(judged.track.holder.key.clone()), note: Note { text, location, rule: None } })
+}
+
+pub(crate) fn recycled(most: f64) -> Note {
+    Note::new(format!(
+        "Each worker grows by up to {} and gives it back when it ends with its epoch: not a leak, though it would be with `persistent_workers=True`.",
+        bytes(most)
+    ))
+}
+
+pub(crate) fn residual_doubt(process: &Probed, residual: &Residual<'_>) -> String {
+    format!("{} grew by {} in a few jumps, and no holder explains that", memory(process, residual.space), bytes(residual.growth))
+}
+
+pub(crate) fn drift_doubt(drift: &Drift<'_>) -> String {
+    let (grown, rate) = (bytes(drift.rise.growth), bytes(drift.rise.rate));
+    match drift.part {
+        Part::Fragments(_) => format!("memory that was freed but is kept by malloc grew by {grown}, at {rate} per step, and had not stopped"),
+        _ => format!("resident memory grew by {grown}, at {rate} per step, outside every allocator that leakline follows"),
+    }
+}
+
+pub(crate) fn blind(blind: Blind) -> &'static str {
+    match blind {
+        Blind::Malloc => "This process's `malloc` cannot be followed, so memory from it is not counted.",
+        Blind::SmallObjects => "Python's allocator has been replaced, as `tracemalloc` does, so small objects are not counted.",
+        Blind::Functions => "The program ran more functions than leakline follows, so it may miss later steps and lines.",
+        Blind::DeviceBlocks => {
+            "PyTorch's CUDA allocator does not report to leakline here, so device figures come from \
+             `torch.cuda.memory_stats()`, and there is no allocating line, proof or breakdown for them."
+        }
+    }
+}

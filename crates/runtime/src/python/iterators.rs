@@ -1,0 +1,40 @@
+//! How far a `for` loop has still to go. `break` may just have freed its iterator, so that is only peeked at.
+
+use super::frames::{Frame, address_in};
+use super::interpreter::layout;
+use crate::peek;
+
+unsafe extern "C" {
+    static PyRangeIter_Type: u8;
+    static PyListIter_Type: u8;
+    static PyEnum_Type: u8;
+    static PyMethod_Type: u8;
+}
+
+fn word(object: usize, index: usize) -> Option<usize> {
+    peek::word(object + index * size_of::<usize>())
+}
+
+fn is_a(object: usize, kind: *const u8) -> bool {
+    word(object, 1) == Some(kind as usize)
+}
+
+fn items_left(iterator: usize) -> Option<usize> {
+    let is_enumerate = is_a(iterator, &raw const PyEnum_Type);
+    let iterator = if is_enumerate { word(iterator, 3)? } else { iterator };
+    if is_a(iterator, &raw const PyListIter_Type) {
+        return word(word(iterator, 3)?, 2)?.checked_sub(word(iterator, 2)?);
+    }
+    is_a(iterator, &raw const PyRangeIter_Type).then_some(())?;
+    // From 3.12 it counts down, and has no index.
+    if layout().minor >= 12 { word(iterator, 4) } else { word(iterator, 5)?.checked_sub(word(iterator, 2)?) }
+}
+
+impl Frame<'_> {
+    /// For a frame in the body of a `for` loop: the turns that its outermost one has still to begin.
+    pub fn turns_left(self) -> Option<u64> {
+        // Each `with` block around the loop has left its `__exit__` below the iterator.
+        let is_exit = |slot: &Option<usize>| slot.is_some_and(|object| is_a(object, &raw const PyMethod_Type));
+        items_left(self.stack_words().map(address_in).find(|slot| !is_exit(slot))??).map(|left| left as u64)
+    }
+}
