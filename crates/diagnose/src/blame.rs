@@ -1,17 +1,18 @@
 //! Which holders are one cause, which line to change, and what the proof showed.
 
-use leakline_recording::{Frame, Holder, HolderKind, Investigation, Root, Store, StoreKind};
+use leakline_recording::{Frame, Holder, HolderKind, Investigation, Store, StoreKind};
 use ruff_python_ast::visitor::{self, Visitor};
 use ruff_python_ast::{Expr, Stmt};
 
 use crate::assess::holder::Judged;
 use crate::assess::{Outcome, Rule};
 use crate::process::Probed;
+use crate::shape::Sample;
 use crate::step_loop::Window;
-use crate::tracks::{HolderTrack, Interval, Tracks};
+use crate::tracks::{HolderTrack, Interval, Tracks, is_inside};
 use crate::{Thresholds, facts};
 
-/// The holders of each cause, the largest first. Those that are too small to matter alone may join one.
+/// The holders of each cause, the largest first, or the collection that it is in. Those that are too small to matter alone may join one.
 pub(crate) fn families<'a>(holders: &'a [Judged<'a>]) -> Vec<Vec<&'a Judged<'a>>> {
     let mut families: Vec<Vec<&Judged<'_>>> = Vec::new();
     let is_only_small = |it: &Judged<'_>| it.is_growing() && it.assessment.has(Rule::Small) && !it.assessment.has(Rule::HasBound);
@@ -21,12 +22,11 @@ pub(crate) fn families<'a>(holders: &'a [Judged<'a>]) -> Vec<Vec<&'a Judged<'a>>
             None => families.extend((holder.assessment.outcome == Outcome::Leak).then(|| vec![holder])),
         }
     }
+    for family in &mut families {
+        let outermost = family.iter().rposition(|it| is_inside(it.track.holder, family[0].track.holder));
+        family[..=outermost.unwrap_or(0)].rotate_right(1);
+    }
     families
-}
-
-/// Whether `inner` is an item of `outer`, or a part of one.
-pub(crate) fn is_inside(outer: &Holder, inner: &Holder) -> bool {
-    outer.path.leads_to(&inner.path) && inner.path.hops.len() > outer.path.hops.len() && !outer.path.hops.is_empty()
 }
 
 fn is_related(one: &Judged<'_>, other: &Judged<'_>) -> bool {
@@ -62,8 +62,7 @@ pub(crate) fn line<'a>(process: &Probed, track: &HolderTrack<'a>) -> Option<Line
     // In a library's loop, the user's line may be only the one that starts it.
     let is_users_loop = process.main_loop().and_then(|it| it.head.as_ref()).is_none_or(|head| head.library.is_none());
     let handed_over = made.is_some_and(|made| is_users_loop || made.function == user.function);
-    let gathers = matches!(&holder.path.root, Root::Frame { function, .. } if facts::gathers_results(function));
-    let asked_for = gathers && holder.graph_growth < holder.storage_growth.total().max(1);
+    let asked_for = facts::gathers_results(holder) && holder.graph_growth < holder.storage_growth.total().max(1);
     Some(if handed_over || asked_for || library.library.as_deref().is_some_and(facts::keeps_as_documented) {
         Line::Users { user, library: Some(library) }
     } else {
@@ -109,6 +108,16 @@ pub(crate) fn store<'a>(
         });
         Some((investigation, store?))
     })
+}
+
+/// How fast a store grew, by what emptying it freed at the first census and at the last.
+pub(crate) fn store_rate(tracks: &Tracks<'_>, window: Window, kind: StoreKind) -> Option<f64> {
+    let mut freed = tracks.comparisons(window).filter_map(|it| {
+        let store = it.stores.iter().find(|store| store.kind == kind)?;
+        Some(Sample { step: tracks.process.step_at(it.micros), value: store.freed.total() as f64 })
+    });
+    let (first, last) = freed.next().zip(freed.next_back())?;
+    Some((last.value - first.value) / (last.step - first.step).max(1.0))
 }
 
 /// Whether the line that was seen to change a holder also reads it, as in `seen = torch.cat([seen, new])`.

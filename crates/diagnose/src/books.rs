@@ -56,7 +56,7 @@ impl<'a> Books<'a, '_> {
     }
 
     fn is_claimed(&self, site: &Site) -> bool {
-        self.growing().any(|it| it.track.allocated().is_some_and(|own| own.id == site.id))
+        self.growing().any(|it| it.track.allocated().is_some_and(|own| own.id == site.id || (!own.stack.is_empty() && own.stack.first() == site.stack.first())))
     }
 
     fn by_floor(&self) -> Option<Total<'a>> {
@@ -74,22 +74,24 @@ impl<'a> Books<'a, '_> {
     }
 
     fn by_sites(&self) -> Option<Total<'a>> {
-        let (mut rate, mut largest) = (0.0, None::<Total<'a>>);
-        for track in self.tracks.sites.values().filter(|it| Space::of(it.site.memory) == self.space) {
-            let course = self.tracks.course(&track.live, Density::Dense);
+        let (tracks, mut rising, mut falls) = (self.tracks, Vec::new(), Vec::new());
+        for track in tracks.sites.values().filter(|it| Space::of(it.site.memory) == self.space) {
+            let course = tracks.course(&track.live, Density::Dense);
+            let rise = course.shape.growing().filter(|rise| assess::by_its_loop(tracks, course, rise.growth).is_none());
+            rising.extend(rise.map(|rise| Total { source: Source::Site, course, rise, rate: rise.rate, site: Some(track.site) }));
             // Items that are replaced one by one make one site grow and another shrink.
             let mirrored: Vec<Sample> = track.live.iter().map(|it| Sample { value: -it.value, ..*it }).collect();
-            rate -= self.tracks.course(&mirrored, Density::Dense).shape.growing().map_or(0.0, |fall| fall.rate);
-            let Some(rise) = course.shape.growing() else { continue };
-            let is_in_work = assess::by_its_loop(self.tracks, course, rise.growth).is_none();
-            rate += if is_in_work { rise.rate } else { 0.0 };
-            let weight = |total: &Total<'_>| total.site.map_or(0.0, |site| blame_weight(site, total.rate));
-            let total = Total { source: Source::Site, course, rise, rate: rise.rate, site: Some(track.site) };
-            if is_in_work && !self.is_claimed(track.site) && largest.as_ref().is_none_or(|it| weight(it) < weight(&total)) {
-                largest = Some(total);
+            if let Shape::Growing(fall) | Shape::Levelled(fall) = tracks.course(&mirrored, Density::Dense).shape {
+                falls.push(fall);
             }
         }
-        largest.map(|total| Total { rate, ..total })
+        let weight = |total: &Total<'_>| total.site.map_or(0.0, |site| blame_weight(site, total.rate));
+        let gained: f64 = rising.iter().map(|it| it.rate).sum();
+        rising.retain(|it| it.site.is_some_and(|site| !self.is_claimed(site)));
+        let largest = rising.into_iter().max_by(|one, other| weight(one).total_cmp(&weight(other)))?;
+        let Rise { since, until, .. } = largest.rise;
+        let lost: f64 = falls.iter().map(|fall| fall.rate * (fall.until.min(until) - fall.since.max(since)).max(0.0)).sum();
+        Some(Total { rate: gained - lost / (until - since), ..largest })
     }
 
     fn judge(&self, total: &Total<'a>) -> Residual<'a> {
@@ -102,6 +104,12 @@ impl<'a> Books<'a, '_> {
             explained += rate;
             error += rate * if is_proven && total.source == Source::Site { thresholds.proven_error } else { 1.0 };
         }
+        if total.source == Source::Floor {
+            // One tooth of a saw may be all that the floor shows in a loop.
+            let passing = self.holders.iter().filter(|it| it.space == self.space && it.assessment.outcome == Outcome::Transient);
+            let swing: f64 = passing.filter_map(|it| it.track.sightings().map(|(_, holder)| holder.growth).max()).map(|bytes| bytes as f64).sum();
+            error += swing / (rise.until - rise.since);
+        }
         let rate = total.rate - explained;
         let growth = rate * rise.growth / rise.rate;
         // A short run is plain if it is large and every step adds to it.
@@ -110,10 +118,9 @@ impl<'a> Books<'a, '_> {
         let fitful = if growth < thresholds.large_growth { Rule::Small } else { Rule::NoCause };
         let reasons = [
             Reason::of_shape(total.source, course.shape),
-            (rate <= error && explained > 0.0).then(|| Reason::new(Rule::InTheBooks, explained)),
+            (rate <= error).then(|| Reason::new(Rule::InTheBooks, explained)),
             assess::too_small(tracks, rate, growth, thresholds.least_unheld).filter(|_| rate > error),
             (!is_steady && rate > error).then(|| Reason::new(fitful, growth)),
-            (rate <= 0.0 && explained <= 0.0).then(|| Reason::new(Rule::Small, 0.0)),
             assess::by_its_loop(tracks, course, growth),
             (self.space == Space::Shared).then(|| assess::in_page_cache(tracks, course, growth)).flatten(),
             self.is_denied(total, window, growth).then(|| Reason::new(Rule::Small, growth)),

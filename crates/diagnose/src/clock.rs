@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use leakline_recording::{Stream, Tick};
+use leakline_recording::{Caught, Holder, Stream, Tick};
 
 use crate::step_loop::Window;
 
@@ -94,7 +94,9 @@ fn keeping_loop(stream: &Stream) -> Option<u32> {
     let kept = |key: &str| {
         let own = || holders().filter(move |holder| holder.key == key);
         let is_buffer = own().any(|holder| holder.capacity.is_some() || holder.turned_over);
-        (!is_buffer, own().fold(0i64, |sum, it| sum.saturating_add(it.growth.saturating_sub((it.young.saturating_sub(it.growth)).max(0)))))
+        let replaced = |it: &Holder| it.young.saturating_sub(it.growth).max(0);
+        (!is_buffer, own().fold(0i64, |sum, it| sum.saturating_add(it.growth.saturating_sub(replaced(it)))))
     };
-    stream.caught.iter().filter(|caught| caught.loop_id.is_some()).max_by_key(|caught| kept(&caught.key))?.loop_id
+    let counted = |caught: &Caught| caught.loops.iter().copied().find(|id| stream.loops.get(id).is_some_and(|it| it.counts));
+    counted(stream.caught.iter().filter(|caught| counted(caught).is_some()).max_by_key(|caught| kept(&caught.key))?)
 }

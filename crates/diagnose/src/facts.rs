@@ -79,7 +79,10 @@ const FACTS: &[Fact] = &[
 const KEEP_AS_DOCUMENTED: &[&str] = &["python", "torch", "torchmetrics", "matplotlib", "h5py", "PIL", "numpy", "pandas"];
 
 /// Functions of transformers, Lightning and sentence-transformers whose job is to return the results of all batches.
-const GATHER_RESULTS: &[&str] = &["evaluation_loop", "prediction_loop", "predict", "_predict_impl", "evaluate", "encode"];
+const GATHER_RESULTS: &[&str] = &["evaluation_loop", "prediction_loop", "predict", "evaluate", "encode"];
+
+/// Attributes in which Lightning gathers them.
+const GATHER_IN: &[&str] = &["predict_loop"];
 
 /// Types whose objects have a descriptor, a thread or a process, or whose names end so.
 const RESOURCES: &[&str] = &[
@@ -123,9 +126,11 @@ pub(crate) fn keeps_as_documented(package: &str) -> bool {
     KEEP_AS_DOCUMENTED.contains(&package)
 }
 
-/// `function` is a qualified name.
-pub(crate) fn gathers_results(function: &str) -> bool {
-    function.rsplit('.').next().is_some_and(|name| GATHER_RESULTS.contains(&name))
+/// For a holder that a library feeds.
+pub(crate) fn gathers_results(holder: &Holder) -> bool {
+    let is_gathering = |function: &str| function.rsplit('.').next().is_some_and(|name| GATHER_RESULTS.contains(&name));
+    matches!(&holder.path.root, Root::Frame { function, .. } if is_gathering(function))
+        || holder.path.hops.iter().filter_map(Hop::name).any(|name| GATHER_IN.contains(&name))
 }
 
 pub(crate) fn native(file: &str) -> Option<Native> {

@@ -57,13 +57,17 @@ impl Shape {
             return Self::TooFew;
         }
         let samples = if density == Density::Dense { without_blips(samples) } else { samples.to_vec() };
-        let Teeth { swing, end } = teeth(&samples, thresholds);
-        let floor = floor(&samples[..end]);
-        let half = (floor[end - 1].step - floor[0].step) * thresholds.most_of;
+        let Teeth { swing, top } = teeth(&samples, thresholds);
+        let mut floor = floor(&samples);
+        floor.iter_mut().for_each(|sample| sample.value = sample.value.min(top));
+        let is_regular = |rise: Rise| {
+            let (span, whole) = (rise.until - rise.since, floor[floor.len() - 1].step - floor[0].step);
+            span >= whole * thresholds.most_of && span >= rise.longest_wait * steady_moves as f64
+        };
         match (Classifier { thresholds, least_moves, steady_moves }).shape(&floor) {
             shape @ (Self::Growing(rise) | Self::Levelled(rise)) if rise.growth > swing => shape,
             // Under teeth that dwarf it, a leak shows as troughs that rise all along. Those of noise rise only at the end.
-            shape @ Self::Growing(rise) if rise.moves >= steady_moves && rise.until - rise.since >= half => shape,
+            shape @ Self::Growing(rise) if is_regular(rise) => shape,
             _ if swing > 0.0 => Self::Periodic { swing },
             _ => Self::Flat,
         }
@@ -95,8 +99,8 @@ fn floor(samples: &[Sample]) -> Vec<Sample> {
 struct Teeth {
     /// The most that the series has climbed and then given back. Releasing what it started with is no tooth.
     swing: f64,
-    /// How many samples there are before an unfinished last tooth.
-    end: usize,
+    /// What lies above this is an unfinished last tooth.
+    top: f64,
 }
 
 fn teeth(samples: &[Sample], thresholds: &Thresholds) -> Teeth {
@@ -110,7 +114,7 @@ fn teeth(samples: &[Sample], thresholds: &Thresholds) -> Teeth {
     let last_top = heights.iter().rposition(|&height| height > 0.0 && height >= swing * thresholds.most_of);
     let trough = last_top.and_then(|top| (top..samples.len()).find(|&at| samples[at].value <= floor[at].value));
     let is_tooth = |&trough: &usize| floor[floor.len() - 1].value - floor[trough].value <= thresholds.last_tooth * swing;
-    Teeth { swing, end: trough.filter(is_tooth).map_or(samples.len(), |trough| trough + 1) }
+    Teeth { swing, top: trough.filter(is_tooth).map_or(f64::INFINITY, |trough| floor[trough].value) }
 }
 
 struct Classifier<'a> {
@@ -144,7 +148,12 @@ impl Classifier<'_> {
         let Thresholds { same_rate, level_share, level_waits, .. } = *self.thresholds;
         let level = self.without_one_offs(floor);
         let steepens = knee(&level, -1.0).filter(|knee| knee.after > same_rate * knee.before);
-        if let Some(Knee { at, .. }) = steepens.filter(|knee| self.rise(&floor[knee.at..]).is_some()) {
+        // The last stair of a staircase is steeper than the whole too.
+        let is_new_pace = |knee: &Knee| match (self.rise(&floor[..=knee.at]), self.rise(&floor[knee.at..])) {
+            (Some(head), Some(tail)) => tail.growth > head.growth || tail.until - tail.since > level_waits * head.longest_wait,
+            (_, tail) => tail.is_some(),
+        };
+        if let Some(Knee { at, .. }) = steepens.filter(is_new_pace) {
             return self.shape(&floor[at..]);
         }
         let flattens = knee(&level, 1.0).filter(|knee| knee.before > same_rate * knee.after);
@@ -159,7 +168,7 @@ impl Classifier<'_> {
         tail.map_or(Shape::Levelled(head), Shape::Growing)
     }
 
-    /// The floor from zero on, with the few moves that are far steeper than the rest cut down to the rest's pace.
+    /// The floor from zero on, with the few moves that are far larger and steeper than the rest cut down to those.
     fn without_one_offs(&self, floor: &[Sample]) -> Vec<Sample> {
         let mut moved_at = floor[0].step;
         let wait = |pair: &[Sample]| {
@@ -168,14 +177,19 @@ impl Classifier<'_> {
             wait
         };
         let waits: Vec<f64> = floor.windows(2).map(wait).collect();
-        let paces: Vec<f64> = floor.windows(2).zip(&waits).map(|(it, wait)| (it[1].value - it[0].value) / wait).collect();
-        let mut steepest: Vec<f64> = paces.iter().copied().filter(|&pace| pace > 0.0).collect();
-        steepest.sort_by(|one, other| other.total_cmp(one));
-        let usual = steepest.get(self.least_moves - 1).copied().unwrap_or(f64::INFINITY);
+        let sizes = floor.windows(2).map(|pair| pair[1].value - pair[0].value);
+        let usual = |mut all: Vec<f64>| {
+            all.retain(|&it| it > 0.0);
+            all.sort_by(|one, other| other.total_cmp(one));
+            all.get(self.least_moves - 1).copied().unwrap_or(f64::INFINITY)
+        };
+        let usual_size = usual(sizes.clone().collect());
+        let usual_pace = usual(sizes.clone().zip(&waits).map(|(size, wait)| size / wait).collect());
         let mut level = vec![Sample { value: 0.0, ..floor[0] }];
-        for ((sample, pace), wait) in floor[1..].iter().zip(paces).zip(waits) {
-            let pace = if pace > self.thresholds.same_rate * usual { usual } else { pace };
-            level.push(Sample { value: level[level.len() - 1].value + pace * wait, ..*sample });
+        for ((sample, size), wait) in floor[1..].iter().zip(sizes).zip(waits) {
+            let is_one_off = size > self.thresholds.same_rate * usual_size.max(usual_pace * wait);
+            let size = if is_one_off { usual_size.min(usual_pace * wait) } else { size };
+            level.push(Sample { value: level[level.len() - 1].value + size, ..*sample });
         }
         level
     }

@@ -90,10 +90,13 @@ impl StepLoop {
     pub(crate) fn role(&self, all: &[Self], thresholds: &Thresholds) -> Role {
         let does_share = |one: &Self, share: f64, other: &Self| one.work as f64 >= share * other.work as f64;
         let begins_the_work = |later: &Self| {
-            let is_alike = later.sort == self.sort && self.sort != Sort::Trains;
-            later.points[0].step > self.last().step
-                && later.turns as f64 >= thresholds.least_steps
-                && (later.sort > self.sort || (is_alike && does_share(later, thresholds.work_after_set_up, self)))
+            let is_the_work = match self.sort {
+                Sort::Plain => later.sort > self.sort || does_share(later, thresholds.work_after_set_up, self),
+                // Features may be computed once for a longer training.
+                Sort::RunsModel => later.sort >= self.sort && later.work >= self.work,
+                Sort::Trains => false,
+            };
+            is_the_work && later.points[0].step > self.last().step && later.turns as f64 >= thresholds.least_steps
         };
         let dwarfs_it = |other: &Self| {
             let was_before = other.last().step < self.points[0].step;

@@ -83,6 +83,7 @@ fn prune(heap: &Heap<'_, impl Object>) -> (Vec<Entry>, Vec<NodeId>) {
     };
     let entry = |&id: &NodeId| Entry {
         identity: heap.identity(id),
+        kind: heap[id].object.map_or(0, Object::kind_address),
         class: heap[id].class,
         user: heap[id].user,
         slot: heap.slot(id),
@@ -111,16 +112,29 @@ fn first_item(heap: &Heap<'_, impl Object>, id: NodeId) -> usize {
     first.unwrap_or(0)
 }
 
-/// For each entry, whether it is an item that is mostly new memory. Its address may have been another object's.
-fn new_items(heap: &Heap<'_, impl Object>, entries: &[Entry], nodes: &[NodeId]) -> Vec<bool> {
-    let mut young: Vec<i64> = entries.iter().map(|entry| entry.weight.young).collect();
-    for at in (1..entries.len()).rev() {
-        young[entries[at].parent as usize] += young[at];
-    }
-    let mut is_new = vec![false; entries.len()];
-    for (at, entry) in entries.iter().enumerate().skip(1) {
-        let parent = entry.parent as usize;
-        is_new[at] = 2 * young[at] > heap.total(nodes[at]) && !names::is_record(heap, nodes[parent]);
+/// For each entry, whether it is an item that has been made since the last census, or a new part of one. Its address
+/// says nothing, since it may have been another object's.
+fn new_items(heap: &Heap<'_, impl Object>, now: &[Entry], nodes: &[NodeId], before: &[Entry]) -> Vec<bool> {
+    let totals = |entries: &[Entry]| {
+        let mut totals: Vec<Weight> = entries.iter().map(|entry| entry.weight).collect();
+        for at in (1..entries.len()).rev() {
+            let own = totals[at];
+            totals[entries[at].parent as usize].add(&own);
+        }
+        totals
+    };
+    let (weights, earlier_weights) = (totals(now), totals(before));
+    let by_identity: FxHashMap<u64, usize> = before.iter().zip(0..).map(|(it, at)| (it.identity, at)).collect();
+    let mut is_new = vec![false; now.len()];
+    for (at, entry) in now.iter().enumerate().skip(1) {
+        let (parent, weight) = (entry.parent as usize, weights[at]);
+        let earlier = by_identity.get(&entry.identity).copied();
+        let stayed = earlier.is_some_and(|it| before[before[it].parent as usize].identity == now[parent].identity);
+        // An old item is mostly new memory only if it has been filled where it was.
+        let was_filled = stayed && !is_new[parent] && !matches!(entry.class, Class::Leaf | Class::Array | Class::Tuple);
+        let has_doubled = earlier.is_none_or(|it| weight.total() > 2 * earlier_weights[it].total());
+        let looks_new = 2 * weight.young > weight.total() || has_doubled;
+        is_new[at] = looks_new && !was_filled && (is_new[parent] || !names::is_record(heap, nodes[parent]));
     }
     is_new
 }
@@ -129,31 +143,30 @@ fn new_items(heap: &Heap<'_, impl Object>, entries: &[Entry], nodes: &[NodeId]) 
 fn matches(now: &[Entry], new_items: &[bool], before: &[Entry]) -> Vec<Option<usize>> {
     let by_slot: FxHashMap<u64, usize> = before.iter().zip(0..).filter_map(|(it, at)| Some((it.slot?, at))).collect();
     let by_identity: FxHashMap<_, usize> =
-        before.iter().zip(0..).map(|(it, at)| ((it.identity, it.class), at)).collect();
+        before.iter().zip(0..).map(|(it, at)| ((it.identity, it.kind), at)).collect();
     let mut taken = vec![false; before.len()];
     let mut matched = vec![None; now.len()];
-    let same_object = |entry: &Entry| by_identity.get(&(entry.identity, entry.class)).copied();
+    let is_new_buffer = |entry: &Entry| matches!(entry.class, Class::Leaf | Class::Array) && entry.weight.young > 0;
+    let same_object =
+        |entry: &Entry| by_identity.get(&(entry.identity, entry.kind)).copied().filter(|_| !is_new_buffer(entry));
     let same_slot = |entry: &Entry| by_slot.get(&entry.slot?).copied().filter(|&at| before[at].class == entry.class);
     let unmoved = |entry: &Entry| same_object(entry).filter(|&at| before[at].slot == entry.slot);
     // A slot's former value may live on further down, as in a linked list, so slots go before objects that moved.
     let new_in_slot =
         |entry: &Entry| same_slot(entry).filter(|_| entry.class == Class::Tensor || same_object(entry).is_none());
     for rule in [&unmoved as &dyn Fn(&Entry) -> Option<usize>, &new_in_slot, &same_object] {
-        for ((entry, &is_new), matched) in now.iter().zip(new_items).zip(&mut matched).filter(|it| it.1.is_none()) {
-            // An old item is mostly new memory only if it has been filled where it was.
-            let is_plausible = |&at: &usize| {
-                let stayed = before[before[at].parent as usize].identity == now[entry.parent as usize].identity;
-                let can_be_filled = !matches!(entry.class, Class::Leaf | Class::Array);
-                !is_new || (stayed && (can_be_filled || entry.slot.is_some()))
-            };
-            *matched = rule(entry).filter(is_plausible).filter(|&at| !std::mem::replace(&mut taken[at], true));
+        for (at, entry) in now.iter().enumerate() {
+            // A new value under an old key is still that key's.
+            let by_key = || same_slot(entry).filter(|_| !new_items[entry.parent as usize]);
+            let earlier = || if new_items[at] { by_key() } else { rule(entry) };
+            matched[at] = matched[at].or_else(|| earlier().filter(|&at| !std::mem::replace(&mut taken[at], true)));
         }
     }
     matched
 }
 
 fn changes(heap: &Heap<'_, impl Object>, now: &[Entry], nodes: &[NodeId], before: &[Entry]) -> Vec<Change> {
-    let matched = matches(now, &new_items(heap, now, nodes), before);
+    let matched = matches(now, &new_items(heap, now, nodes, before), before);
     let is_same = |at: usize| matched[at].is_some_and(|earlier| before[earlier].identity == now[at].identity);
     let is_fresh = |at: usize| {
         let parent = now[at].parent as usize;

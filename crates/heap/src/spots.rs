@@ -17,6 +17,8 @@ pub enum Spot {
     Length { of: Collection, least: usize },
     /// The value that a trail leads to.
     Value(Trail),
+    /// The heavy part of a list's newest item, which may be put in after the item itself.
+    Filling(Trail),
 }
 
 /// A collection's address and its type's, from which its length can be read without a reference to it.
@@ -46,6 +48,8 @@ pub enum Leg {
     Entry(usize),
     /// A list's or a tuple's item, by its index.
     Item(usize),
+    /// A list's last item.
+    Last,
     /// By its position among all that the object refers to.
     Referent(usize),
 }
@@ -65,6 +69,17 @@ pub(crate) fn of(heap: &Heap<'_, impl Object>, id: NodeId, change: &Change) -> O
     // A tuple never changes: its owner gets another.
     let replaced = heap.ancestry(id).find(|&node| heap[heap[node].parent].class != Class::Tuple)?;
     trail(heap, replaced).map(Spot::Value)
+}
+
+/// For a list whose items are records.
+pub(crate) fn of_newest_item(heap: &Heap<'_, impl Object>, list: NodeId) -> Option<Spot> {
+    let line: Vec<NodeId> = heap.heavy_line(list).take(MOST_LEGS).collect();
+    let depth = line.iter().position(|&node| !matches!(heap[node].class, Class::Instance | Class::Dict))?;
+    (heap[list].class == Class::List && depth > 0).then_some(())?;
+    let mut trail = trail(heap, line[depth])?;
+    let item = trail.legs.len().checked_sub(depth + 1)?;
+    trail.legs[item] = Leg::Last;
+    Some(Spot::Filling(trail))
 }
 
 fn trail<O: Object>(heap: &Heap<'_, O>, id: NodeId) -> Option<Trail> {

@@ -10,6 +10,8 @@ use crate::weight::Weight;
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Entry {
     pub(crate) identity: u64,
+    /// The address of its type.
+    pub(crate) kind: usize,
     pub(crate) class: Class,
     pub(crate) user: bool,
     pub(crate) slot: Option<u64>,

@@ -15,15 +15,14 @@ use crate::spots::{self, Collection, Spot};
 use crate::tree::{Edge, GRADIENT, Heap, NodeId, Origin, ROOT};
 use crate::weight::Weight;
 
-const MOST_SPOTS: usize = 2;
-/// The lengths of this many of a holder's collections are read between censuses.
-const MOST_METERED: usize = 16;
+const MOST_SPOTS: usize = 4;
 
 #[derive(Serialize, Deserialize)]
 pub struct Suspect {
     pub holder: Holder,
     pub spots: Vec<Spot>,
-    pub collections: Vec<Collection>,
+    /// If it is one collection that gains items, so that its length can stand for it.
+    pub collection: Option<Collection>,
     pub site: Option<SiteId>,
     /// Whether it is a tensor's gradient, which is kept by the very line that makes it.
     pub is_gradient: bool,
@@ -174,11 +173,12 @@ fn suspect<O: Object>(heap: &Heap<'_, O>, group: &Group<'_>, setting: &Setting<'
     }
     let can_be_caught = matches!(holder.kind, HolderKind::Collection | HolderKind::Slot);
     let members = group.members.iter().filter(|_| can_be_caught).take(MOST_SPOTS);
-    let spots = members.filter_map(|&(node, change)| spots::of(heap, node, change)).collect();
-    let filling = group.members.iter().filter(|_| holder.kind == HolderKind::Collection).take(MOST_METERED);
-    let collections = filling.filter_map(|&(node, change)| Some(spots::filling(heap, node, change)?.0)).collect();
+    let filling = spots::of_newest_item(heap, top).filter(|_| holder.kind == HolderKind::Collection);
+    let spots = members.filter_map(|&(node, change)| spots::of(heap, node, change)).chain(filling).collect();
+    let is_one = holder.kind == HolderKind::Collection && tops.len() == 1;
+    let collection = spots::filling(heap, top, group.members[0].1).filter(|_| is_one).map(|(collection, _)| collection);
     let site_of = |node| heap.payloads.get(&node).and_then(|it| it.site).or_else(|| Some(heap.buffer(node)?.site));
     let site = std::iter::once(top).chain(heap.heavy_line(top)).find_map(site_of);
-    let suspect = Suspect { holder, spots, collections, site, is_gradient: heap[top].position == GRADIENT };
+    let suspect = Suspect { holder, spots, collection, site, is_gradient: heap[top].position == GRADIENT };
     (suspect, Plan { releases, further_releases: others.releases, holds_cycles })
 }

@@ -3,13 +3,13 @@
 mod built;
 
 use built::{Built, Script, buffer, dict, instance, list, string};
-use leakline_heap::{Findings, Leg, Object, Question, Release, Spot, Start};
-use leakline_recording::HolderKind;
+use leakline_heap::{Collection, Findings, Leg, Object, Question, Release, Spot, Start};
+use leakline_recording::{HolderKind, Path};
 
 const MB: usize = 1 << 20;
 
-fn names(findings: &Findings) -> Vec<&str> {
-    findings.suspects.iter().map(|suspect| suspect.holder.name.as_str()).collect()
+fn names(findings: &Findings) -> Vec<String> {
+    findings.suspects.iter().map(|suspect| suspect.holder.path.name()).collect()
 }
 
 fn assert_near(bytes: i64, expected: usize, tolerance: f64) {
@@ -29,7 +29,7 @@ fn a_list_that_gains_items_is_named_and_a_larger_one_that_does_not_is_left_alone
     let suspect = &findings.suspects[0];
     assert_eq!((suspect.holder.kind, suspect.holder.items, suspect.holder.items_added), (HolderKind::Collection, 4, 3));
     assert_near(suspect.holder.growth, 3 * MB, 0.01);
-    assert_eq!(suspect.spots, [Spot::Length { address: kept.address(), kind: kept.kind_address(), least: 4 }]);
+    assert_eq!(suspect.spots, [Spot::Length { of: Collection { address: kept.address(), kind: kept.kind_address() }, least: 4 }]);
     assert_eq!(plans[0].releases, [Release::Empty(kept)]);
 }
 
@@ -41,6 +41,37 @@ fn a_ring_that_turns_over_has_not_grown() {
         ring.push(buffer(MB));
     });
     assert_eq!(names(&findings), [""; 0]);
+}
+
+#[test]
+fn a_list_that_was_empty_is_named_at_its_first_growth() {
+    let kept = list([]);
+    let (findings, _) = Script::new(&[("kept", kept)]).growth(|| kept.push(buffer(MB)));
+    let holder = &findings.suspects[0].holder;
+    assert_eq!((holder.path.name().as_str(), holder.is_new, holder.items_added), ("kept", false, 1));
+}
+
+#[test]
+fn an_earlier_suspect_is_measured_again_though_it_has_stopped_or_shrunk() {
+    let (stops, shrinks) = (list([buffer(MB)]), list([buffer(MB)]));
+    let script = Script::new(&[("stops", stops), ("shrinks", shrinks)]);
+    let (before, _) = script.growth(|| [stops, shrinks].into_iter().for_each(|it| it.push(buffer(MB))));
+    shrinks.remove_first();
+    let (after, _) = script.with_setting(Some(&before), |setting| leakline_heap::growth(&script, setting));
+    let growth = |key: &str| after.remeasured.iter().find(|it| it.key == key).unwrap().growth.unwrap();
+    assert_eq!(growth("stops"), 0);
+    assert_near(-growth("shrinks"), MB, 0.01);
+}
+
+#[test]
+fn the_lists_in_a_small_dict_are_holders_of_their_own() {
+    let (losses, window) = (list([buffer(MB)]), list([buffer(MB)]));
+    let script = Script::new(&[("state", dict(&[("losses", losses), ("window", window)]))]);
+    let (findings, _) = script.growth(|| {
+        losses.push(buffer(2 * MB));
+        window.push(buffer(MB));
+    });
+    assert_eq!(names(&findings), ["state['losses']", "state['window']"]);
 }
 
 #[test]
@@ -67,14 +98,14 @@ fn a_local_variable_is_named_with_its_function() {
     let script = Script { locals: vec![("kept", kept)], ..Script::new(&[]) };
     let (findings, _) = script.growth(|| kept.push(buffer(MB)));
     assert_eq!(names(&findings), ["kept"]);
-    assert_eq!(findings.suspects[0].holder.root.as_deref(), Some("main()"));
+    assert_eq!(findings.suspects[0].holder.path.to_string(), "main() -> kept");
 }
 
 #[test]
 fn a_variable_whose_value_is_replaced_by_a_heavier_one_gets_a_trail() {
     let script = Script::new(&[("log", buffer(MB))]);
     let (findings, _) = script.growth(|| script.globals.set("log", buffer(3 * MB)));
-    assert_eq!((names(&findings), findings.suspects[0].holder.kind), (vec!["log"], HolderKind::Slot));
+    assert_eq!((names(&findings), findings.suspects[0].holder.kind), (vec!["log".to_owned()], HolderKind::Slot));
     let [Spot::Value(trail)] = findings.suspects[0].spots.as_slice() else { panic!("no trail") };
     let (key, _) = script.globals.entries().last().unwrap();
     assert_eq!(
@@ -93,7 +124,8 @@ fn a_second_holder_of_the_same_memory_is_named_and_released_too() {
     };
     keep_in_both();
     let (findings, plans) = Script::new(&[("first", first), ("second", second)]).growth(keep_in_both);
-    assert_eq!((names(&findings), &findings.suspects[0].holder.also), (vec!["first"], &vec!["second".to_owned()]));
+    assert_eq!(names(&findings), ["first"]);
+    assert_eq!(findings.suspects[0].holder.also.iter().map(Path::name).collect::<Vec<_>>(), ["second"]);
     assert!(matches!(plans[0].further_releases[..], [Release::Unlink { owner, .. }] if owner == second));
 }
 
@@ -132,7 +164,7 @@ fn a_huge_container_is_sampled_and_does_not_hide_a_small_leak() {
 fn a_huge_containers_own_growth_is_estimated_from_its_sample() {
     let kept = list(std::iter::repeat_with(|| buffer(976)).take(300_000));
     let (findings, _) = Script::new(&[("kept", kept)]).growth(|| (0..100_000).for_each(|_| kept.push(buffer(976))));
-    assert_eq!((names(&findings), findings.suspects[0].holder.items_added), (vec!["kept"], 100_000));
+    assert_eq!((names(&findings), findings.suspects[0].holder.items_added), (vec!["kept".to_owned()], 100_000));
     assert_near(findings.suspects[0].holder.growth, 100_000 * (1024 + 8), 0.1);
 }
 

@@ -60,7 +60,7 @@ impl Catcher {
         let (now, mut tripwires) = (ticks(self.books), Vec::new());
         for (rank, Suspect { holder, spots, .. }) in suspects.iter().enumerate() {
             let matters = rank == 0 || holder.growth / steps.max(1) as i64 >= LEAST_PER_STEP;
-            let wait = if holder.is_new { 0 } else { 2 * steps / holder.items_added.max(1) as u64 };
+            let wait = if holder.is_new { 0 } else { 2 * steps * holder.members / holder.items_added.max(1) as u64 };
             let spots = spots.iter().filter(|_| matters && !self.caught.contains(&holder.key));
             // What has grown the most is waited for as long as the time allows.
             let until = if rank == 0 && !holder.is_new { u64::MAX } else { now + wait.max(LEAST_STEPS) };
@@ -115,13 +115,17 @@ impl Catcher {
             tracing.newest_thread = tracing.newest_thread.max(id);
             // If another thread ran in between, with a tracer or without, the change may be its work.
             let ran = ran.filter(|ran| !tripped.is_empty() && ran.thread == id)?;
-            let (newest, loop_id) = self.books.with(|ledger| (ledger.newest_thread(), ledger.step_loop_of(id)))?;
+            let (newest, loops) = self.books.with(|ledger| (ledger.newest_thread(), ledger.loops_of(id)))?;
             (newest <= tracing.newest_thread).then_some(())?;
             let stack = keeping_stack(thread, usize::from(event == TraceEvent::Call), ran.place, &self.origins);
-            Some(Caught { key: String::new(), stack, loop_id })
+            Some(Caught { key: String::new(), stack, loops })
         });
         for caught in tripped.into_iter().filter_map(|key| Some(Caught { key, ..caught.clone()? })) {
-            tracing.tripwires.retain(|tripwire| tripwire.key != caught.key);
+            // A library may add an empty record by itself, and the user's line then fill it.
+            let is_by_library = caught.stack.last().and_then(|it| it.library.as_deref()).is_some_and(|it| it != STANDARD_LIBRARY);
+            python::scope(gil, |scope| {
+                tracing.tripwires.retain_mut(|it| it.key != caught.key || (is_by_library && it.awaits_filling(scope)));
+            });
             self.caught.push(caught.key.clone());
             self.books.with(|ledger| ledger.write(&Record::Caught(caught)));
         }

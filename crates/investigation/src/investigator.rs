@@ -254,8 +254,9 @@ impl Investigator {
 }
 
 fn start_meters(books: &Books, suspects: &[Suspect]) {
-    for suspect in suspects.iter().rev().filter(|suspect| !suspect.collections.is_empty()) {
-        let collections = suspect.collections.iter().map(|&Collection { address, kind }| Peeked { address, kind });
-        books.with(|ledger| ledger.meter_items(&suspect.holder.key, collections.collect()));
+    for suspect in suspects.iter().rev() {
+        if let Some(Collection { address, kind }) = suspect.collection {
+            books.with(|ledger| ledger.meter_items(&suspect.holder.key, Peeked { address, kind }));
+        }
     }
 }

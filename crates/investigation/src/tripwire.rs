@@ -22,6 +22,8 @@ pub(crate) struct Tripwire {
     /// The step after which it is given up.
     pub(crate) until: u64,
     spot: Spot,
+    /// One for a filling waits until an item has been seen to be added.
+    is_armed: bool,
     reading: Option<Reading>,
     /// Where in its dict the start and each leg of a trail were found last.
     hints: Vec<isize>,
@@ -30,6 +32,7 @@ pub(crate) struct Tripwire {
 #[derive(Clone, Copy)]
 enum Reading {
     Length(usize),
+    IsFilled(bool),
     /// `owner` is the address of the object that has the value.
     Value {
         owner: usize,
@@ -39,8 +42,15 @@ enum Reading {
 
 impl Tripwire {
     pub(crate) fn new(key: &str, spot: &Spot, until: u64) -> Self {
-        let legs = if let Spot::Value(trail) = spot { trail.legs.len() } else { 0 };
-        Self { key: key.to_owned(), until, spot: spot.clone(), reading: None, hints: vec![0; 1 + legs] }
+        let legs = if let Spot::Value(trail) | Spot::Filling(trail) = spot { trail.legs.len() } else { 0 };
+        Self { key: key.to_owned(), until, spot: spot.clone(), is_armed: false, reading: None, hints: vec![0; 1 + legs] }
+    }
+
+    /// Its holder has just gained an item. Says whether this is to watch for that item's heavy part, which is not in yet.
+    pub(crate) fn awaits_filling(&mut self, scope: &Scope) -> bool {
+        let Spot::Filling(trail) = &self.spot else { return false };
+        self.reading = Some(Reading::IsFilled(false));
+        !std::mem::replace(&mut self.is_armed, true) && follow(scope, trail, &mut self.hints).is_none()
     }
 
     pub(crate) fn has_tripped(&mut self, scope: &Scope, versions: Option<&mut Versions>) -> bool {
@@ -50,12 +60,15 @@ impl Tripwire {
             }
             Spot::Value(trail) => follow(scope, trail, &mut self.hints)
                 .map(|(owner, value)| Reading::Value { owner, digest: digest(value, versions) }),
+            Spot::Filling(trail) if self.is_armed => Some(Reading::IsFilled(follow(scope, trail, &mut self.hints).is_some())),
+            Spot::Filling(_) => None,
         };
         match (std::mem::replace(&mut self.reading, reading), reading) {
             (Some(Reading::Length(before)), Some(Reading::Length(now))) => now > before,
             (Some(Reading::Value { owner, digest }), Some(Reading::Value { owner: now_in, digest: now })) => {
                 owner == now_in && digest != now
             }
+            (Some(Reading::IsFilled(before)), Some(Reading::IsFilled(now))) => now && !before,
             _ => false,
         }
     }
@@ -72,6 +85,7 @@ fn follow<'s>(scope: &'s Scope, trail: &Trail, hints: &mut [isize]) -> Option<(u
         let value = match leg {
             Leg::Entry(key) => owner.item_near(key, hint),
             Leg::Item(index) => owner.sequence_item(index),
+            Leg::Last => owner.sequence_item(owner.first_word().checked_sub(1)?),
             Leg::Referent(position) => owner.referents(position..position + 1).pop(),
         };
         Some((owner.address(), value?))

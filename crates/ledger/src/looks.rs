@@ -4,7 +4,7 @@ use leakline_recording::{Phase, Record};
 use leakline_runtime::hooks::pymalloc;
 use leakline_runtime::python::{Frame, Thread};
 use leakline_runtime::{os, safe_point};
-use leakline_steps::loops::{LoopId, Role};
+use leakline_steps::loops::LoopId;
 use rustc_hash::FxHashMap;
 
 use crate::Ledger;
@@ -115,10 +115,10 @@ impl Ledger {
         self.stacks.newest
     }
 
-    /// The step loop that a thread was in at its last look.
-    pub fn step_loop_of(&self, thread: u64) -> Option<LoopId> {
-        let stack = if self.stacks.thread == thread { &self.stacks.current } else { self.stacks.others.get(&thread)? };
-        stack.chain().iter().map(|active| active.id).find(|&id| self.loops[id].role == Role::Step)
+    /// The loops that a thread was in at its last look, outermost first.
+    pub fn loops_of(&self, thread: u64) -> Vec<LoopId> {
+        let stack = if self.stacks.thread == thread { Some(&self.stacks.current) } else { self.stacks.others.get(&thread) };
+        stack.into_iter().flat_map(Stack::chain).map(|active| active.id).collect()
     }
 
     fn become_worker(&mut self) {

@@ -20,8 +20,8 @@ pub struct Peeked {
 
 #[derive(PartialEq, Eq)]
 enum Subject {
-    /// A collection that is found gone is taken out, since another may be given its address.
-    Items { key: String, collections: Vec<Peeked> },
+    /// None once the collection has been found gone, since another may be given its address.
+    Items { key: String, collection: Option<Peeked> },
     Site(SiteId),
 }
 
@@ -37,14 +37,12 @@ pub(crate) struct Meters {
 }
 
 impl Ledger {
-    pub fn meter_items(&mut self, key: &str, mut collections: Vec<Peeked>) {
-        collections.sort_by_key(|collection| collection.address);
-        let of = Metered::Items { key: key.to_owned(), collections: collections.len() as u64 };
-        let subject = Subject::Items { key: key.to_owned(), collections };
+    pub fn meter_items(&mut self, key: &str, collection: Peeked) {
+        let subject = Subject::Items { key: key.to_owned(), collection: Some(collection) };
         let is_outdated =
             |it: &Subject| matches!(it, Subject::Items { key: known, .. } if known == key) && *it != subject;
         self.meters.running.retain(|meter| !is_outdated(&meter.subject));
-        self.start_meter(subject, of);
+        self.start_meter(subject, Metered::Items(key.to_owned()));
     }
 
     pub fn meter_site(&mut self, site: SiteId) {
@@ -71,10 +69,10 @@ impl Ledger {
         let read = |meter: &mut Running| {
             let value = match &mut meter.subject {
                 Subject::Site(site) => self.sites.tallies[*site as usize].live,
-                Subject::Items { collections, .. } => {
-                    let mut items = 0;
-                    collections.retain(|it| peek::length(it.address, it.kind).inspect(|more| items += more).is_some());
-                    items as i64
+                Subject::Items { collection, .. } => {
+                    let items = collection.and_then(|it| peek::length(it.address, it.kind));
+                    *collection = collection.filter(|_| items.is_some());
+                    items.unwrap_or(0) as i64
                 }
             };
             Reading { meter: meter.id, value }

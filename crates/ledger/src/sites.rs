@@ -53,6 +53,8 @@ impl Tally {
 pub(crate) struct Sites {
     pub(super) tallies: Vec<Tally>,
     ids: FxHashMap<Key, SiteId>,
+    /// With lines in the place of offsets. One call has several offsets, as Python specialises it or traces it.
+    ids_by_lines: FxHashMap<Key, SiteId>,
     /// The `backward()` call that began last. On a GPU its work is done by a thread with no Python frames.
     backward: Option<SiteId>,
     native_paths: Vec<String>,
@@ -83,7 +85,7 @@ impl Sites {
         if let Some((call, _)) = backward {
             key = Key { memory, ..call };
         }
-        if self.tallies.len() >= MOST_SITES && !self.ids.contains_key(&key) {
+        if self.ids.len() >= MOST_SITES && !self.ids.contains_key(&key) {
             key = Key { memory, ..Key::default() };
         }
         let id = *self.ids.entry(key).or_insert_with(|| {
@@ -92,8 +94,11 @@ impl Sites {
                 frame.map_or(0, Frame::line)
             };
             let lines = backward.map_or_else(|| (line(user), line(leaf)), |(_, lines)| lines);
-            self.tallies.push(Tally { key, lines, live: 0, at_peak: 0 });
-            self.tallies.len() as SiteId - 1
+            let by_lines = Key { user: (key.user.0, lines.0), leaf: (key.leaf.0, lines.1), ..key };
+            *self.ids_by_lines.entry(by_lines).or_insert_with(|| {
+                self.tallies.push(Tally { key, lines, live: 0, at_peak: 0 });
+                self.tallies.len() as SiteId - 1
+            })
         });
         if context.phase == Phase::Backward {
             self.backward = Some(id);

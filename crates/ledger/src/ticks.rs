@@ -55,8 +55,9 @@ impl Ledger {
             match role {
                 Role::Outer if begins => self.tick(active.id),
                 Role::Step if begins || was_waiting => {
-                    // An event loop turns for much else than the model.
-                    let counts_idle_turns = self.loops[active.id].user || !self.loops.computes(active.id);
+                    // An event loop turns for much else than the work.
+                    let shows_work = self.loops.computes(active.id) || self.loops[active.id].is_often_busy();
+                    let counts_idle_turns = self.loops[active.id].user || !shows_work;
                     if begins && was_waiting && position == begun && counts_idle_turns {
                         self.tick(active.id);
                     }

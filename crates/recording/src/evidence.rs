@@ -256,6 +256,6 @@ pub struct Caught {
     pub key: String,
     /// The innermost frame of the user's code, if any, and then the library's frame below it that does the keeping.
     pub stack: Vec<Frame>,
-    /// The step loop that its thread was in.
-    pub loop_id: Option<u32>,
+    /// The loops that its thread was in, outermost first.
+    pub loops: Vec<u32>,
 }

@@ -12,8 +12,8 @@ pub struct Meter {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Metered {
-    /// The items in this many of the collections that a holder's key stands for. One that is gone has none.
-    Items { key: String, collections: u64 },
+    /// The items in a collection, by its holder's key. One that is gone has none.
+    Items(String),
     /// The live bytes of a site, by its id.
     Site(u32),
 }

@@ -4,6 +4,8 @@ use crate::schedule::{LEAST_GROWTH, LEAST_PER_STEP};
 
 /// Noise sets a new high ever more seldom, and a one-off sets one.
 const LEAST_HIGHS: u8 = 3;
+/// A site that has set no new high in this many steps has stopped climbing.
+const LONG_INTERVAL: u64 = 16;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Climbing {
@@ -27,11 +29,14 @@ struct Mark {
 #[derive(Default)]
 pub struct Climbs {
     marks: Vec<Mark>,
+    /// Since the last investigation.
+    steps: u64,
 }
 
 impl Climbs {
     /// Takes the live bytes of every site, `steps` after the last investigation.
     pub fn observe(&mut self, sites: impl ExactSizeIterator<Item = i64>, steps: u64) -> Climbing {
+        self.steps = steps;
         let is_first = self.marks.is_empty();
         self.marks.resize(sites.len(), Mark::default());
         let least = LEAST_GROWTH.max(LEAST_PER_STEP.saturating_mul(steps as i64));
@@ -52,8 +57,10 @@ impl Climbs {
     }
 
     pub fn investigated(&mut self) {
+        let steps = std::mem::take(&mut self.steps);
         for mark in &mut self.marks {
-            let is_known = mark.highs >= LEAST_HIGHS || (mark.is_known && mark.highs > 0);
+            // A leak that comes now and then adds nothing in a short interval, and is still known.
+            let is_known = mark.highs >= LEAST_HIGHS || (mark.is_known && (mark.highs > 0 || steps < LONG_INTERVAL));
             // One that has only just begun keeps its count, unless the next interval adds nothing to it.
             let highs = if is_known || mark.high == mark.base { 0 } else { mark.highs };
             *mark = Mark { base: mark.high, highs, is_known, ..*mark };

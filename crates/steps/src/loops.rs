@@ -58,13 +58,22 @@ pub struct Loop {
     /// The large blocks that were allocated in it at any depth, and in how many of its turns. Counted without a model.
     blocks: u64,
     busy_turns: u64,
+    /// Its turns, with the first of each time that it is entered.
+    begun: u64,
     is_busy: bool,
     was_called: bool,
+    /// Whether its frame's variables have been seen to change.
+    pub shows_progress: bool,
 }
 
 impl Loop {
     pub fn is_calls(&self) -> bool {
         self.place.1 == CALLS
+    }
+
+    /// Whether a fair part of its turns allocate a large block.
+    pub fn is_often_busy(&self) -> bool {
+        self.busy_turns * SHORT > self.begun
     }
 
     pub fn trains(&self) -> bool {
@@ -161,10 +170,16 @@ impl Loops {
     /// Notes a look from inside the loop: whether a turn has begun since the last, and whether it is for a large block.
     pub fn looked(&mut self, id: LoopId, has_begun: bool, is_large: bool) {
         let entry = &mut self.all[id as usize];
+        entry.begun += u64::from(has_begun);
+        self.stale |= has_begun && entry.begun.is_power_of_two() && entry.own & USER_CODE != 0;
         entry.is_busy &= !has_begun;
         entry.blocks += u64::from(is_large);
         entry.busy_turns += u64::from(is_large && !entry.is_busy);
         entry.is_busy |= is_large;
+    }
+
+    pub fn progressed(&mut self, id: LoopId) {
+        self.all[id as usize].shows_progress = true;
     }
 
     pub fn ticked(&mut self, id: LoopId) {
@@ -291,19 +306,21 @@ impl Loops {
             child.user && child.busy_turns >= 2 * entry.turns && 2 * (entry.blocks.saturating_sub(child.blocks)) < entry.turns
         };
         let counts_epochs = entry.user && entry.turns > 0 && !entry.is_calls() && entry.children.iter().any(does_the_work);
-        let is_long = runs_user_code && entry.within & FETCH == 0 && entry.turns >= SHORT;
+        // An event loop enters its loop over what is ready anew for each request.
+        let turns = if entry.user { entry.turns } else { entry.turns.max(entry.begun.saturating_sub(1)) };
+        let is_long = runs_user_code && entry.within & FETCH == 0 && turns >= SHORT;
         let settled = entry.own & FETCH != 0 || (is_long && !counts_epochs);
         let is_wrapper = entry.is_calls() && entry.turns == 0;
         let mut deeper = false;
         if !settled {
             for &child in &entry.children {
-                let is_longer = self[child].turns > SHORT / 2 * (entry.turns + 1) || (counts_epochs && does_the_work(&child));
-                if !entry.user || is_wrapper || is_longer || self[child].within & FETCH != 0 {
+                let is_longer = self[child].turns > SHORT / 2 * (turns + 1) || (counts_epochs && does_the_work(&child));
+                if !runs_user_code || turns == 0 && !entry.user || is_wrapper || is_longer || self[child].within & FETCH != 0 {
                     deeper |= self.choose_without_model(child, roles);
                 }
             }
         }
-        roles[id as usize] = match (deeper, settled || entry.user) {
+        roles[id as usize] = match (deeper, settled || entry.user || (runs_user_code && turns > 2)) {
             _ if is_wrapper => Role::Ignored,
             (true, _) => Role::Outer,
             (false, true) => Role::Step,

@@ -29,6 +29,7 @@ pub(crate) struct Judged<'a> {
 
 /// The comparisons that weigh a holder's growth, and the steps that so much growth takes.
 struct Measure<'a> {
+    track: &'a HolderTrack<'a>,
     intervals: Vec<&'a Interval<'a>>,
     steps: f64,
 }
@@ -45,7 +46,7 @@ impl<'a> Measure<'a> {
         }
         // A lesser suspect is only measured in total, and not by space.
         intervals.retain(|it| it.holder.is_some() || it.growth <= Some(0.0));
-        Self { steps: intervals.iter().map(|it| it.steps()).sum::<f64>().max(1.0), intervals }
+        Self { track, steps: intervals.iter().map(|it| it.steps()).sum::<f64>().max(1.0), intervals }
     }
 
     /// Censuses weigh the items, and the meter says how fast they come.
@@ -54,7 +55,7 @@ impl<'a> Measure<'a> {
         let typical = gains().filter(|(interval, holder)| interval.to > since && !holder.is_new);
         let chosen: Vec<_> = if typical.clone().next().is_some() { typical.collect() } else { vec![gains().next_back()?] };
         let items: f64 = chosen.iter().map(|(_, holder)| holder.items_added as f64).sum();
-        Some(Self { intervals: chosen.into_iter().map(|(interval, _)| interval).collect(), steps: items / items_per_step })
+        Some(Self { track, intervals: chosen.into_iter().map(|(interval, _)| interval).collect(), steps: items / items_per_step })
     }
 
     fn per_step(&self, amount: impl Fn(&Interval<'_>) -> f64) -> f64 {
@@ -65,8 +66,8 @@ impl<'a> Measure<'a> {
         let counted = self.per_step(|interval| interval.gain(space));
         // The census misses what is handed to native code some steps after it was made. Two proofs do not.
         let between_proofs = || {
-            let [first, .., last] = self.intervals[..] else { return None };
-            last.holder.filter(|holder| holder.kind == HolderKind::Native && first.freed(space) > Some(0.0))?;
+            let mut proofs = self.track.intervals.iter().filter(|it| it.freed(space) > Some(0.0));
+            let (first, last) = proofs.next().zip(proofs.next_back()).filter(|_| self.track.holder.kind == HolderKind::Native)?;
             Some((last.freed(space)? - first.freed(space)?) / (last.to - first.to).max(1.0))
         };
         between_proofs().map_or(counted, |proven| proven.max(counted))
@@ -139,14 +140,14 @@ fn judge_one<'a>(tracks: &'a Tracks<'a>, track: &'a HolderTrack<'a>) -> Judged<'
     let rate = measure.rate(space);
     let (kind, growth) = (kind_of(track, space), rate * (until - since).max(1.0));
     let items_per_step = measure.per_step(|it| it.holder.map_or(0.0, |holder| holder.items_added as f64));
-    let bound = holder.capacity.filter(|&most| holder.items <= most && items_per_step > 0.0);
+    let bound = holder.capacity.filter(|&most| holder.kind == HolderKind::Collection && holder.items <= most && items_per_step > 0.0);
     let ceiling = bound.map(|most| most as f64 * rate / items_per_step);
     let least_rate_is_waived = matches!(kind, Kind::Graph | Kind::Resource);
     let rules = [
         ceiling.filter(|&bytes| bytes < room(tracks, space)).map(|bytes| Reason::new(Rule::HasBound, bytes)),
         super::by_its_loop(tracks, course, growth).filter(|_| kind != Kind::Graph),
         super::too_small(tracks, if least_rate_is_waived { f64::MAX } else { rate }, growth, thresholds.least_growth),
-        replaced(tracks, track, &witnesses),
+        replaced(tracks, track, &witnesses, tracks.window(course)),
         (space == Space::Shared).then(|| super::in_page_cache(tracks, course, growth)).flatten(),
     ];
     let shapes = witnesses.iter().map(|it| Reason::of_shape(it.source, it.course.shape));
@@ -161,7 +162,7 @@ fn measure<'a>(track: &'a HolderTrack<'a>, witnesses: &[Witness<'a>], since: f64
     };
     let mut by_censuses = Measure::by_censuses(track, since);
     let is_whole = by_censuses.intervals.first().is_some_and(|first| !std::ptr::eq(*first, &raw const track.intervals[0]));
-    let by_items = rise_of(Source::Items).filter(|_| track.is_one_collection || !is_whole);
+    let by_items = rise_of(Source::Items);
     // With one comparison, in which it began at some unknown step, its site knows the pace better.
     if let Some(site) = rise_of(Source::Site).filter(|site| !is_whole && site.rate > by_censuses.rate(space)) {
         by_censuses.steps *= (by_censuses.rate(space) / site.rate).max(1.0 / by_censuses.steps);
@@ -171,13 +172,14 @@ fn measure<'a>(track: &'a HolderTrack<'a>, witnesses: &[Witness<'a>], since: f64
 
 /// A value of random size is larger than the one before half of the time, and so is another thread's work in flight.
 /// One that leaks is larger each time, by as much as the steps in between call for.
-fn replaced(tracks: &Tracks<'_>, track: &HolderTrack<'_>, witnesses: &[Witness<'_>]) -> Option<Reason> {
+fn replaced(tracks: &Tracks<'_>, track: &HolderTrack<'_>, witnesses: &[Witness<'_>], window: Window) -> Option<Reason> {
     let thresholds = tracks.thresholds;
-    let compared = track.intervals.iter().filter(|it| it.to > it.from && it.holder.is_none_or(|holder| !holder.is_new));
-    let compared: Vec<&Interval<'_>> = compared.collect();
-    let keeps_the_old = !compared.is_empty() && !compared.iter().any(|it| it.let_go(thresholds) && it.growth.is_some());
+    // What is gone after its loop went with its function.
+    let counts = |it: &&Interval<'_>| it.to > it.from && (it.growth.is_some() || it.investigation.micros <= window.to);
+    let compared: Vec<&Interval<'_>> = track.intervals.iter().skip(usize::from(track.intervals[0].is_new())).filter(counts).collect();
+    let keeps_the_old = !compared.is_empty() && !compared.iter().any(|it| it.let_go(thresholds) || it.is_new());
     (witnesses[0].source == Source::Weight && !keeps_the_old).then_some(())?;
-    let rates: Vec<f64> = compared.iter().filter_map(|it| Some(it.growth? / it.steps())).collect();
+    let rates: Vec<f64> = compared.iter().map(|it| it.growth.filter(|_| !it.is_new()).unwrap_or(0.0) / it.steps()).collect();
     let is_steady = match rates[..] {
         [.., earlier, later] => earlier.max(later) < thresholds.same_rate * earlier.min(later),
         _ => false,

@@ -4,6 +4,7 @@ use leakline_recording::HolderKind;
 
 use crate::shape::{Density, Shape};
 use crate::space::Space;
+use crate::step_loop::Window;
 use crate::tracks::{Course, HolderTrack, Tracks};
 
 /// What a series measures.
@@ -40,10 +41,11 @@ pub(super) fn of<'a>(tracks: &Tracks<'a>, track: &HolderTrack<'a>, space: Space,
     let live = track.allocated().and_then(|site| tracks.sites.get(&site.id)).map_or(&[][..], |site| &site.live);
     let site = tracks.course(live, Density::Dense);
     let weight = tracks.course(&track.weights(), Density::Sparse);
-    let only_gained = track.intervals.iter().all(|it| it.growth > Some(0.0) && !it.let_go(thresholds));
+    let only_gained = track.intervals.iter().all(|it| it.growth >= Some(0.0) && !it.let_go(thresholds));
     let last_gain = track.intervals.iter().rfind(|it| it.growth > Some(0.0)).unwrap_or(&track.intervals[0]);
 
-    // A meter reads one object. The holder may since have been given a copy of it, or its items may be getting heavier.
+    // A meter reads only the objects that a census saw. The holder may since have been given others, or its items may
+    // be getting heavier.
     let items = tracks.course(&track.items, Density::Dense);
     let is_stale = match items.shape {
         Shape::TooFew => true,
@@ -75,7 +77,8 @@ pub(super) fn of<'a>(tracks: &Tracks<'a>, track: &HolderTrack<'a>, space: Space,
         }
     };
     // Where the censuses are too few to show a shape, another series can vouch only for what the last of them saw.
-    let is_current = track.intervals.iter().all(|it| it.to <= last_gain.to || it.to <= it.from);
+    let later = Window { from: last_gain.investigation.micros, ..tracks.process.active() };
+    let is_current = tracks.comparisons(later).all(|it| it.micros > later.to);
     let has_no_voice = |it: &Witness<'_>| weight.shape == Shape::TooFew && !is_current && it.course.shape.growing().is_some();
     [witness(Source::Weight, weight)].into_iter().chain(second.filter(|it| !has_no_voice(it))).collect()
 }

@@ -1,6 +1,6 @@
 //! One holder, through every census that looked for it and every reading of its length.
 
-use leakline_recording::{Caught, Holder, HolderKind, Investigation, Metered, Site};
+use leakline_recording::{Caught, Holder, HolderKind, Investigation, Metered, Root, Site};
 
 use crate::Thresholds;
 use crate::process::{Probed, extend};
@@ -19,6 +19,8 @@ pub(crate) struct Interval<'a> {
     /// None if it was gone.
     pub(crate) growth: Option<f64>,
     young: f64,
+    /// Of `growth`: what it took over from a variable, or if negative, what it passed on.
+    handed_over: f64,
 }
 
 pub(crate) struct HolderTrack<'a> {
@@ -26,16 +28,18 @@ pub(crate) struct HolderTrack<'a> {
     pub(crate) holder: &'a Holder,
     /// Oldest first. The first is a sighting.
     pub(crate) intervals: Vec<Interval<'a>>,
-    /// Its count of items. Empty unless that was read between censuses.
+    /// Its count of items. Empty unless it has been one and the same collection, whose length was read between censuses.
     pub(crate) items: Vec<Sample>,
-    /// Whether `items` is that of one collection, and so of the whole holder.
-    pub(crate) is_one_collection: bool,
     pub(crate) caught: Option<&'a Caught>,
 }
 
 impl Interval<'_> {
     pub(crate) fn steps(&self) -> f64 {
         (self.to - self.from).max(1.0)
+    }
+
+    pub(crate) fn is_new(&self) -> bool {
+        self.holder.is_some_and(|holder| holder.is_new)
     }
 
     /// Whether the holder let go of something, as a ring does, or a variable that is given a new value.
@@ -74,6 +78,8 @@ impl Interval<'_> {
         };
         let freed = self.freed(space).unwrap_or(0.0);
         // The census weighs plain objects itself, so one small item among large ones is not given their mean.
+        let is_its_space = space == holder.device.map_or(Space::Host, Space::Device);
+        let counted = counted + if is_its_space { self.handed_over } else { 0.0 };
         if storage.total() == 0 && holder.graph_growth == 0 {
             counted + (freed - bytes).max(0.0) * share.min(1.0)
         } else {
@@ -90,14 +96,10 @@ impl<'a> HolderTrack<'a> {
     /// Its bytes at each census, counted from the first.
     pub(crate) fn weights(&self) -> Vec<Sample> {
         let (first, mut value) = (&self.intervals[0], 0.0);
-        let is_new = first.holder.is_some_and(|holder| holder.is_new);
-        let mut series = if is_new { Vec::new() } else { vec![Sample { step: first.from, value }] };
+        let mut series = if first.is_new() { Vec::new() } else { vec![Sample { step: first.from, value }] };
         for interval in &self.intervals {
-            value = interval.growth.map_or(0.0, |growth| value + growth);
-            // A census after the last step shows what the end of the loop released.
-            if interval.to > interval.from || interval.growth > Some(0.0) {
-                extend(&mut series, Sample { step: interval.to, value });
-            }
+            value = interval.growth.filter(|_| !interval.is_new()).map_or(0.0, |growth| value + growth);
+            extend(&mut series, Sample { step: interval.to, value });
         }
         series
     }
@@ -111,21 +113,12 @@ impl<'a> HolderTrack<'a> {
     }
 
     fn add_items(&mut self, process: &Probed) {
-        let meters = process.stream.meters.iter().filter_map(|meter| match &meter.of {
-            Metered::Items { key, collections } if self.has_key(key) => Some((*collections, process.metered.get(&meter.id)?)),
-            _ => None,
-        });
-        let meters: Vec<(u64, &Vec<Sample>)> = meters.collect();
-        self.is_one_collection = meters.iter().all(|&(collections, _)| collections == 1);
-        let mut items: Vec<Sample> = Vec::new();
-        for (_, samples) in meters {
-            // Each meter of several collections has other ones, so only its changes carry over.
-            let offset = items.last().filter(|_| !self.is_one_collection).map_or(0.0, |last| last.value - samples[0].value);
-            items.retain(|known| known.step < samples[0].step);
-            items.extend(samples.iter().map(|sample| Sample { value: sample.value + offset, ..*sample }));
-        }
+        let meters = process.stream.meters.iter().filter(|it| matches!(&it.of, Metered::Items(key) if self.has_key(key)));
+        let Ok([meter]) = <[_; 1]>::try_from(meters.collect::<Vec<_>>()) else { return };
+        let is_one = self.sightings().all(|(_, holder)| holder.members == 1);
+        let mut items = process.metered.get(&meter.id).filter(|_| is_one).cloned().unwrap_or_default();
         // Until the first reading, the first census that saw it grow has the only counts.
-        let start = items.first().filter(|_| self.is_one_collection).map(|sample| sample.step);
+        let start = items.first().map(|sample| sample.step);
         if let Some((start, (interval, holder))) = start.zip(self.sightings().next()) {
             let before = (holder.items as f64 - holder.items_added as f64, interval.from);
             let counts = (!holder.is_new).then_some(before).into_iter().chain([(holder.items as f64, interval.to)]);
@@ -148,7 +141,7 @@ pub(super) fn join<'a>(process: &'a Probed, list: fn(&Investigation) -> &[Holder
         };
         for holder in list(investigation) {
             let (growth, young) = (Some(holder.growth as f64), holder.young as f64);
-            let interval = Interval { investigation, from, to, holder: Some(holder), growth, young };
+            let interval = Interval { investigation, from, to, holder: Some(holder), growth, young, handed_over: 0.0 };
             // The same collection may be reached by another path, as when an alias goes out of scope.
             let is_renamed = |known: &Holder| {
                 let has_gone_on = holder.items as i64 - known.items as i64 == holder.items_added;
@@ -163,15 +156,19 @@ pub(super) fn join<'a>(process: &'a Probed, list: fn(&Investigation) -> &[Holder
                     holder,
                     intervals: vec![interval],
                     items: Vec::new(),
-                    is_one_collection: true,
                     caught: None,
                 }),
             }
         }
+        settle_hand_overs(&mut tracks, investigation);
         for again in &investigation.remeasured {
             let (growth, young) = (again.growth.map(|growth| growth as f64), again.young as f64);
-            if let Some(track) = tracks.iter_mut().find(|it| is_open(it) && it.holder.key == again.key) {
-                track.intervals.push(Interval { investigation, from, to, holder: None, growth, young });
+            // After the last step, functions have returned and the program may have tidied up.
+            let is_too_late = |it: &HolderTrack<'_>| {
+                investigation.micros > process.active().to && (growth < Some(0.0) || it.holder.path.root != Root::Module)
+            };
+            if let Some(track) = tracks.iter_mut().find(|it| is_open(it) && it.holder.key == again.key && !is_too_late(it)) {
+                track.intervals.push(Interval { investigation, from, to, holder: None, growth, young, handed_over: 0.0 });
             }
         }
     }
@@ -179,5 +176,37 @@ pub(super) fn join<'a>(process: &'a Probed, list: fn(&Investigation) -> &[Holder
         track.add_items(process);
         track.caught = process.stream.caught.iter().rfind(|it| track.has_key(&it.key) && !it.stack.is_empty());
     }
+    // The line that adds lists to a dict most often fills them too.
+    for at in 0..tracks.len() {
+        let outer = tracks.iter().find(|it| it.caught.is_some() && is_inside(it.holder, tracks[at].holder));
+        tracks[at].caught = tracks[at].caught.or(outer.and_then(|outer| outer.caught));
+    }
     tracks
+}
+
+/// A census charges the newest item to the variable that still has it, as `model` in `models.append(model)`, and the
+/// next does not charge it again. So the variable seems to grow, and the collection gets heavier without growing.
+fn settle_hand_overs(tracks: &mut [HolderTrack<'_>], investigation: &Investigation) {
+    let unbooked = |track: &HolderTrack<'_>| {
+        let (now, before) = track.intervals.split_last().filter(|it| std::ptr::eq(it.0.investigation, investigation))?;
+        let earlier = before.iter().rev().find(|it| it.growth != Some(0.0))?.holder.filter(|it| it.members == 1)?;
+        let holder = now.holder.filter(|it| it.members == 1 && !it.is_new)?;
+        let inner = investigation.holders.iter().filter(|it| holder.path.leads_to(&it.path));
+        Some(holder.bytes as f64 - earlier.bytes as f64 - inner.map(|it| it.growth as f64).sum::<f64>())
+    };
+    let mut passed_on = 0.0;
+    for kind in [HolderKind::Slot, HolderKind::Collection] {
+        for track in tracks.iter_mut().filter(|it| it.holder.kind == kind) {
+            let (Some(unbooked), Some(now)) = (unbooked(track), track.intervals.last_mut()) else { continue };
+            now.handed_over = if kind == HolderKind::Slot { unbooked.min(0.0) } else { unbooked.min(passed_on).max(0.0) };
+            now.growth = now.growth.map(|growth| growth + now.handed_over);
+            passed_on -= now.handed_over;
+        }
+    }
+}
+
+/// Whether `inner` is an item of `outer`, or a part of one.
+pub(crate) fn is_inside(outer: &Holder, inner: &Holder) -> bool {
+    let is_deeper = inner.path.hops.len() > outer.path.hops.len();
+    outer.kind == HolderKind::Collection && is_deeper && outer.path.leads_to(&inner.path)
 }

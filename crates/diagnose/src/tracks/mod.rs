@@ -4,7 +4,7 @@ mod holder;
 
 use std::collections::BTreeMap;
 
-pub(crate) use holder::{HolderTrack, Interval};
+pub(crate) use holder::{HolderTrack, Interval, is_inside};
 use leakline_recording::{Gauge, Investigation, Metered, Site};
 
 use crate::process::{Probed, extend};

@@ -9,7 +9,7 @@ use crate::blame::{self, Line};
 use crate::books;
 use crate::judge::Cause;
 use crate::process::Probed;
-use crate::tracks::{HolderTrack, Tracks};
+use crate::tracks::{HolderTrack, Tracks, is_inside};
 
 /// `family` are the holders of one cause, the largest first.
 pub(crate) fn cause<'a>(process: &'a Probed, tracks: &Tracks<'_>, family: &[&Judged<'_>]) -> Cause<'a> {
@@ -25,7 +25,7 @@ pub(crate) fn cause<'a>(process: &'a Probed, tracks: &Tracks<'_>, family: &[&Jud
         let is_one_of_many = family.len() > 2 && other.path.hops.len() == path.hops.len() && path.leads_to(&other.path);
         match () {
             () if is_one_of_many => path.generalise(&other.path),
-            () if blame::is_inside(track.holder, other) => {}
+            () if is_inside(track.holder, other) => {}
             () => siblings.push(other.path.name()),
         }
     }
@@ -37,7 +37,7 @@ pub(crate) fn cause<'a>(process: &'a Probed, tracks: &Tracks<'_>, family: &[&Jud
         finding.location.clone_from(&finding.allocated_at);
     }
     prove(tracks, first, finding);
-    let lets_go = track.intervals.iter().any(|it| it.growth.is_some() && it.let_go(tracks.thresholds))
+    let lets_go = track.sightings().any(|(interval, _)| interval.let_go(tracks.thresholds))
         || track.items.windows(2).any(|pair| pair[1].value < pair[0].value && pair[1].value > 0.0);
     let mut words = advice::held(track, &path.name(), first.kind, lets_go, process.stream.worker);
     if let [sibling, rest @ ..] = &siblings[..] {

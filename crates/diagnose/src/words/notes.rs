@@ -12,7 +12,7 @@ use crate::books::Residual;
 use crate::judge::{Remark, Topic};
 use crate::process::Probed;
 use crate::shape::Shape;
-use crate::tracks::Tracks;
+use crate::tracks::{Tracks, is_inside};
 
 pub(crate) fn of(tracks: &Tracks<'_>, holders: &[Judged<'_>], residuals: &[Residual<'_>], drifts: &[Drift<'_>]) -> Vec<Remark> {
     let mut remarks = Vec::new();
@@ -22,7 +22,7 @@ pub(crate) fn of(tracks: &Tracks<'_>, holders: &[Judged<'_>], residuals: &[Resid
         remarks.push(remark(Topic::Inputs, text.to_owned()));
     }
     let is_in_a_leak = |it: &&Judged<'_>| {
-        holders.iter().any(|leak| leak.assessment.outcome == Outcome::Leak && blame::is_inside(leak.track.holder, it.track.holder))
+        holders.iter().any(|leak| leak.assessment.outcome == Outcome::Leak && is_inside(leak.track.holder, it.track.holder))
     };
     remarks.extend(holders.iter().filter(|it| !is_in_a_leak(it)).filter_map(|judged| about_holder(tracks, judged)));
     let is_large = |growth: f64| growth >= tracks.thresholds.worth_a_note;

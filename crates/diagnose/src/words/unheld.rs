@@ -132,6 +132,7 @@ pub(super) fn name_store(tracks: &Tracks<'_>, is_by_torch: bool, cause: &mut Cau
             "Profile only a few steps: give it a `schedule` with `repeat=1`, or stop it.",
         ),
     };
+    cause.rate = cause.rate.max(blame::store_rate(tracks, cause.window, store.kind).unwrap_or(0.0));
     let (process, finding) = (cause.process, &mut cause.finding);
     if let Some(line) = &store.line {
         (finding.location, finding.label) = (Some(process.locate(line)), Some(label.to_owned()));
