@@ -13,7 +13,7 @@ use crate::tracks::{HolderTrack, Interval, Tracks, is_inside};
 use crate::{Thresholds, facts};
 
 /// The holders of each cause, the largest first, or the collection that it is in. Those that are too small to matter alone may join one.
-pub(crate) fn families<'a>(holders: &'a [Judged<'a>]) -> Vec<Vec<&'a Judged<'a>>> {
+pub(crate) fn families<'a>(holders: &'a [Judged<'a>], thresholds: &Thresholds) -> Vec<Vec<&'a Judged<'a>>> {
     let mut families: Vec<Vec<&Judged<'_>>> = Vec::new();
     let is_only_small = |it: &Judged<'_>| it.is_growing() && it.assessment.has(Rule::Small) && !it.assessment.has(Rule::HasBound);
     for holder in holders.iter().filter(|it| it.assessment.outcome == Outcome::Leak || is_only_small(it)) {
@@ -23,7 +23,9 @@ pub(crate) fn families<'a>(holders: &'a [Judged<'a>]) -> Vec<Vec<&'a Judged<'a>>
         }
     }
     for family in &mut families {
-        let outermost = family.iter().rposition(|it| is_inside(it.track.holder, family[0].track.holder));
+        let outermost = family.iter().rposition(|it| {
+            is_inside(it.track.holder, family[0].track.holder) && it.rate() * thresholds.same_rate >= family[0].rate()
+        });
         family[..=outermost.unwrap_or(0)].rotate_right(1);
     }
     families

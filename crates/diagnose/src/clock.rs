@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use leakline_recording::{Caught, Holder, Stream, Tick};
+use leakline_recording::{Stream, Tick};
 
 use crate::step_loop::Window;
 
 /// Fewer steps than this in the main thread may be only a warm-up for other threads, or the loop that starts them.
 const MAIN_STEPS: u64 = 12;
+/// Each takes a pass over the ticks.
+const MOST_LEADERS: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Moment {
@@ -71,32 +73,39 @@ pub(crate) fn steps_among(mut ticks: Vec<Tick>, stream: &Stream) -> Vec<Tick> {
         let extent = extents.entry(loop_id).or_insert(Extent { window: Window { from: micros, to: micros }, turns: 0 });
         (extent.window.to, extent.turns) = (micros, extent.turns + u64::from(turns));
     }
-    let keeping = keeping_loop(stream);
-    let precedence = |(id, extent): &(&u32, &Extent)| {
-        let (entry, is_long) = (&stream.loops[id], extent.turns > MAIN_STEPS);
-        (entry.computes, !entry.computes && keeping == Some(**id), !entry.side_thread && is_long, extent.turns)
-    };
-    let Some((lead, Extent { window, .. })) = extents.iter().max_by_key(precedence) else { return ticks };
-    let lead = &stream.loops[lead];
-    ticks.retain(|tick| {
-        let (entry, own) = (&stream.loops[&tick.loop_id], extents[&tick.loop_id].window);
-        let is_one_thread = entry.side_thread == lead.side_thread && (!entry.side_thread || entry.computes);
-        let overlaps = own.from <= window.to && window.from <= own.to;
-        let serves = if entry.side_thread { overlaps } else { window.contains(tick.micros) };
-        entry.id == lead.id || is_one_thread || !serves
+    let mut leaders: Vec<u32> = extents.keys().copied().collect();
+    leaders.sort_by_cached_key(|id| {
+        let (entry, turns) = (&stream.loops[id], extents[id].turns);
+        let kept = if entry.computes { 0 } else { kept_in(stream, *id) };
+        std::cmp::Reverse((entry.computes, kept, !entry.side_thread && turns > MAIN_STEPS, turns))
     });
+    if !stream.loops.values().any(|entry| entry.side_thread) {
+        return ticks;
+    }
+    for lead in leaders.into_iter().take(MOST_LEADERS) {
+        let (lead, window) = (&stream.loops[&lead], extents[&lead].window);
+        if ticks.iter().all(|tick| tick.loop_id != lead.id) {
+            continue;
+        }
+        ticks.retain(|tick| {
+            let (entry, own) = (&stream.loops[&tick.loop_id], extents[&tick.loop_id].window);
+            let is_one_thread = entry.side_thread == lead.side_thread && (!entry.side_thread || entry.computes);
+            let overlaps = own.from <= window.to && window.from <= own.to;
+            entry.id == lead.id || is_one_thread || !overlaps
+        });
+    }
     ticks
 }
 
 /// With no model to go by, the steps are those of the loop that feeds the largest holder that lets nothing go.
-fn keeping_loop(stream: &Stream) -> Option<u32> {
-    let holders = || stream.investigations.iter().flat_map(|investigation| &investigation.holders);
+fn kept_in(stream: &Stream, loop_id: u32) -> i64 {
     let kept = |key: &str| {
-        let own = || holders().filter(move |holder| holder.key == key);
-        let is_buffer = own().any(|holder| holder.capacity.is_some() || holder.turned_over);
-        let replaced = |it: &Holder| it.young.saturating_sub(it.growth).max(0);
-        (!is_buffer, own().fold(0i64, |sum, it| sum.saturating_add(it.growth.saturating_sub(replaced(it)))))
+        let holders = || stream.investigations.iter().flat_map(|it| &it.holders).filter(|holder| holder.key == key);
+        let mut again = stream.investigations.iter().flat_map(|it| &it.remeasured).filter(|it| it.key == key);
+        let is_buffer = holders().any(|it| it.capacity.is_some() || it.turned_over || it.young / 2 > it.growth)
+            || again.any(|it| it.growth.is_some_and(|growth| growth < it.young));
+        let growth = holders().fold(0i64, |sum, holder| sum.saturating_add(holder.growth));
+        if is_buffer { 0 } else { growth }
     };
-    let counted = |caught: &Caught| caught.loops.iter().copied().find(|id| stream.loops.get(id).is_some_and(|it| it.counts));
-    counted(stream.caught.iter().filter(|caught| counted(caught).is_some()).max_by_key(|caught| kept(&caught.key))?)
+    stream.caught.iter().filter(|caught| caught.loops.contains(&loop_id)).map(|caught| kept(&caught.key)).max().unwrap_or(0)
 }

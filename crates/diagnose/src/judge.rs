@@ -87,7 +87,7 @@ pub(crate) fn process<'a>(process: &'a Probed, settings: &'a Settings) -> Judgem
 
     let (is_leak, is_doubt) = (|it: Outcome| it == Outcome::Leak, |it: Outcome| it == Outcome::Undecided);
     let mut causes: Vec<Cause<'a>> =
-        blame::families(holders).iter().map(|family| words::held::cause(process, tracks, family)).collect();
+        blame::families(holders, tracks.thresholds).iter().map(|family| words::held::cause(process, tracks, family)).collect();
     let garbage = piles.iter().filter(|it| is_leak(it.assessment.outcome));
     causes.extend(garbage.map(|pile| words::unheld::garbage(process, pile)));
     let unheld = residuals.iter().filter(|it| is_leak(it.assessment.outcome));

@@ -2,7 +2,7 @@
 
 use leakline_heap::Suspect;
 use leakline_ledger::{Books, Ledger};
-use leakline_recording::{Caught, Frame, Record};
+use leakline_recording::{Caught, Frame, HolderKind, Record};
 use leakline_runtime::listener::TraceEvent;
 use leakline_runtime::python::{self, Gil, Place, Thread};
 use leakline_runtime::trace;
@@ -59,8 +59,11 @@ impl Catcher {
         self.stop(gil);
         let (now, mut tripwires) = (ticks(self.books), Vec::new());
         for (rank, Suspect { holder, spots, .. }) in suspects.iter().enumerate() {
-            let matters = rank == 0 || holder.growth / steps.max(1) as i64 >= LEAST_PER_STEP;
-            let wait = if holder.is_new { 0 } else { 2 * steps * holder.members / holder.items_added.max(1) as u64 };
+            // The last interval may have been a short one that happened to hold a rare change, or a light one.
+            let steps_each = (steps * holder.members / holder.items_added.max(1) as u64).max(now / holder.items.max(1) * u64::from(holder.items > 0));
+            let is_collection = holder.kind == HolderKind::Collection;
+            let rate = (holder.growth / steps.max(1) as i64).max(if is_collection { holder.bytes / now.max(1) as i64 } else { 0 });
+            let (matters, wait) = (rank == 0 || rate >= LEAST_PER_STEP, if holder.is_new { 0 } else { 2 * steps_each });
             let spots = spots.iter().filter(|_| matters && !self.caught.contains(&holder.key));
             // What has grown the most is waited for as long as the time allows.
             let until = if rank == 0 && !holder.is_new { u64::MAX } else { now + wait.max(LEAST_STEPS) };

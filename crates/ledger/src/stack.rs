@@ -150,8 +150,9 @@ impl Stack {
         // Below the gap in a deep stack, a level is not the same frame from one look to the next.
         let comparable = if was_deep || self.depth > DEEP { frames.len().min(KEPT_AT_EACH_END) } else { frames.len() };
         let first_look = self.levels.is_empty() && self.earlier_chain.is_empty();
+        let blind = self.blind_loop(&frames, codes, loops).filter(|_| in_operator);
         let (same, turned) = self.compare(&frames[..comparable], in_operator, codes, loops);
-        let turned = self.repeat_in_while_loop(&frames, same, in_operator, codes, loops).or(turned);
+        let turned = turned.or(blind.filter(|_| same == frames.len()));
         if let Some(id) = turned {
             loops.turned(id);
             self.worked = self.worked.min(self.position(id));
@@ -194,7 +195,7 @@ impl Stack {
         frames: &[Frame<'_>],
         in_operator: bool,
         codes: &Codes,
-        loops: &mut Loops,
+        loops: &Loops,
     ) -> (usize, Option<LoopId>) {
         for (depth, &frame) in frames.iter().enumerate() {
             let place = frame.place();
@@ -218,7 +219,6 @@ impl Stack {
             }
             if level.loops > 0 && level.progress.advance(Progress::of(frame, &codes[level.code], in_operator)) {
                 let innermost = self.own_loops(depth).last().map(|active| active.id);
-                innermost.into_iter().for_each(|id| loops.progressed(id));
                 return (depth, innermost.filter(|&id| self.may_infer_turn(id, loops)));
             }
         }
@@ -227,14 +227,7 @@ impl Stack {
 
     /// `while True: kept.append(read())` shows no turn: it allocates at one instruction, and no variable changes. In such a
     /// loop, each large block is taken for a turn.
-    fn repeat_in_while_loop(
-        &self,
-        frames: &[Frame<'_>],
-        same: usize,
-        in_operator: bool,
-        codes: &Codes,
-        loops: &mut Loops,
-    ) -> Option<LoopId> {
+    fn blind_loop(&self, frames: &[Frame<'_>], codes: &Codes, loops: &mut Loops) -> Option<LoopId> {
         let active = self.chain().last().filter(|it| it.span.fetch_end.is_none() && it.call.is_none())?;
         let (depth, entry) = (active.depth?, &loops[active.id]);
         let (level, frame) = (&self.levels[depth], *frames.get(depth)?);
@@ -244,7 +237,7 @@ impl Stack {
             loops.progressed(active.id);
             return None;
         }
-        (in_operator && same == frames.len() && depth + 1 == same).then_some(active.id)
+        (depth + 1 == frames.len()).then_some(active.id)
     }
 
     /// A turn that is only inferred might be a callback that native code calls twice, so it needs some work.

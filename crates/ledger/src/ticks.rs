@@ -47,7 +47,8 @@ impl Ledger {
             let active = self.stacks.current.chain()[position];
             let (role, unseen) = (self.loops[active.id].role, self.loops[active.id].ticks == 0);
             let was_waiting = waiting.take_if(|id| *id == active.id).is_some();
-            let goes_on = resumed && role == Role::Step && self.loops.computes(active.id) && self.loops[active.id].user;
+            let is_users = self.loops[active.id].user && !self.loops[active.id].is_calls();
+            let goes_on = resumed && role == Role::Step && self.loops.computes(active.id) && is_users;
             let begins = (position >= begun && !goes_on) || (unseen && !was_waiting);
             // Each tick is taken at the turn's first operator, so that the same temporaries are alive at all of
             // them. A turn that had no operator gets its tick late.

@@ -19,7 +19,7 @@ pub(crate) struct Interval<'a> {
     /// None if it was gone.
     pub(crate) growth: Option<f64>,
     young: f64,
-    /// Of `growth`: what it took over from a variable, or if negative, what it passed on.
+    /// Of `growth`: what it took over from a variable or from its own items, or if negative, what it passed on.
     handed_over: f64,
 }
 
@@ -112,6 +112,18 @@ impl<'a> HolderTrack<'a> {
         self.sightings().any(|(_, holder)| holder.key == key)
     }
 
+    /// A census charges what an old item has gained to that item. It is the collection's growth too.
+    fn take_in_its_items_growth(&mut self) {
+        let mut earlier = None;
+        for interval in &mut self.intervals {
+            let Some(holder) = interval.holder.filter(|holder| holder.members == 1) else { continue };
+            if let Some(bytes) = earlier.replace(holder.bytes as f64) {
+                let growth = (holder.bytes as f64 - bytes).max(holder.growth as f64);
+                (interval.growth, interval.handed_over) = (Some(growth), growth - holder.growth as f64);
+            }
+        }
+    }
+
     fn add_items(&mut self, process: &Probed) {
         let meters = process.stream.meters.iter().filter(|it| matches!(&it.of, Metered::Items(key) if self.has_key(key)));
         let Ok([meter]) = <[_; 1]>::try_from(meters.collect::<Vec<_>>()) else { return };
@@ -176,10 +188,17 @@ pub(super) fn join<'a>(process: &'a Probed, list: fn(&Investigation) -> &[Holder
         track.add_items(process);
         track.caught = process.stream.caught.iter().rfind(|it| track.has_key(&it.key) && !it.stack.is_empty());
     }
-    // The line that adds lists to a dict most often fills them too.
     for at in 0..tracks.len() {
-        let outer = tracks.iter().find(|it| it.caught.is_some() && is_inside(it.holder, tracks[at].holder));
-        tracks[at].caught = tracks[at].caught.or(outer.and_then(|outer| outer.caught));
+        let holder = tracks[at].holder;
+        // The line that adds lists to a dict most often fills them too.
+        let is_its_dict = |it: &&HolderTrack<'_>| {
+            let is_item = holder.kind == HolderKind::Collection && holder.path.hops.len() == it.holder.path.hops.len() + 1;
+            is_item && is_inside(it.holder, holder)
+        };
+        tracks[at].caught = tracks[at].caught.or_else(|| tracks.iter().filter(is_its_dict).find_map(|outer| outer.caught));
+        if tracks.iter().any(|inner| is_inside(holder, inner.holder)) {
+            tracks[at].take_in_its_items_growth();
+        }
     }
     tracks
 }

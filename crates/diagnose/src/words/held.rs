@@ -14,7 +14,8 @@ use crate::tracks::{HolderTrack, Tracks, is_inside};
 /// `family` are the holders of one cause, the largest first.
 pub(crate) fn cause<'a>(process: &'a Probed, tracks: &Tracks<'_>, family: &[&Judged<'_>]) -> Cause<'a> {
     let (first, track) = (family[0], family[0].track);
-    let rate = family.iter().map(|it| it.rate_in(first.space).max(0.0)).sum();
+    let apart = family.iter().filter(|it| !is_inside(track.holder, it.track.holder));
+    let rate = apart.map(|it| it.rate_in(first.space).max(0.0)).sum();
     let mut cause = Cause::new(process, first.kind, first.space, first.window, rate);
     cause.holders = family.iter().map(|it| it.track.holder.key.clone()).collect();
     cause.keeper = track.caught.and_then(|caught| caught.stack.last()?.library.clone());
