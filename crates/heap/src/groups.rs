@@ -71,12 +71,12 @@ pub(crate) fn grown<'a, 'b>(groups: &'b [Group<'a>], measure: Measure, most: usi
 
 /// The part of a record that has most of its bytes. Of a chain of like records, that is the first.
 pub(crate) fn bulk_of(heap: &Heap<'_, impl Object>, id: NodeId) -> NodeId {
-    let dominates = |&node: &NodeId| {
-        let parent = heap[node].parent;
-        names::is_record(heap, parent)
-            && heap[parent].class != Class::Array
-            && heap.total(node) * 5 >= heap.total(parent) * 3
-    };
+    bulk_through(heap, id, |node| names::is_record(heap, heap[node].parent))
+}
+
+/// As far as the nodes on the way are ones that it `may_enter`.
+pub(crate) fn bulk_through(heap: &Heap<'_, impl Object>, id: NodeId, may_enter: impl Fn(NodeId) -> bool) -> NodeId {
+    let dominates = |&node: &NodeId| heap.total(node) * 5 >= heap.total(heap[node].parent) * 3 && may_enter(node);
     let line: Vec<NodeId> = std::iter::once(id).chain(heap.heavy_line(id).take_while(dominates)).collect();
     let kind = |node: NodeId| heap[node].object.filter(|_| !names::is_plumbing(heap, node)).map(Object::kind_address);
     let recurs = |&(at, &node): &(usize, &NodeId)| {

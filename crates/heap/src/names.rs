@@ -48,8 +48,13 @@ pub(crate) fn is_record(heap: &Heap<'_, impl Object>, id: NodeId) -> bool {
         Class::Dict => holds_attributes(heap, id),
         Class::Tuple => is_part_of_function(heap, id),
         Class::Heading => id == ROOT || heap.frame(id).is_some(),
-        class => !class.is_collection() && class != Class::Tensor,
+        class => !class.is_collection() && !matches!(class, Class::Tensor | Class::Array),
     }
+}
+
+/// Whether the source has a name for the node within its parent, as for an attribute or a small dict's key.
+pub(crate) fn has_name(heap: &Heap<'_, impl Object>, id: NodeId) -> bool {
+    matches!(hop(heap, heap.edge_to(id), false), Some(Hop::Name(_) | Hop::Key(_))) || is_plumbing(heap, id)
 }
 
 /// Whether it is the tuple or the dict in which a function keeps its closure or its defaults.
@@ -122,7 +127,7 @@ pub(crate) fn hop(heap: &Heap<'_, impl Object>, edge: Edge, exact: bool) -> Opti
             let index = owner.item_addresses().position(|item| item == target.address());
             Some(index.map_or(Hop::Any, |at| Hop::Index(at as i64)))
         }
-        (None, class) if class.is_collection() => Some(Hop::Any),
+        (None, class) if class.is_collection() || class == Class::Array => Some(Hop::Any),
         (None, _) if target.kind_name() == "traceback" && owner.kind_name() != "traceback" => {
             Some(Hop::Name("__traceback__".to_owned()))
         }
@@ -200,7 +205,7 @@ pub(crate) fn view(heap: &Heap<'_, impl Object>, id: NodeId) -> Option<View> {
     let object = heap[id].object?;
     let (own, kept) = match heap[id].class {
         Class::Tensor => (heap.program.torch()?.own_bytes(object)?, heap.payloads.get(&id)?.weight.storage()),
-        Class::Array => (object.array()?.data.bytes, heap.total(id)),
+        Class::Array => (object.array().filter(|array| array.base.is_some())?.data.bytes, heap.total(id)),
         _ => return None,
     };
     (kept as u64 > 4 * own + 1024).then_some(View { own_bytes: own, kept_bytes: kept as u64 })

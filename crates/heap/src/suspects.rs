@@ -73,7 +73,10 @@ fn has_turned_over(heap: &Heap<'_, impl Object>, change: &Change) -> bool {
 
 fn holder(heap: &Heap<'_, impl Object>, group: &Group<'_>) -> Holder {
     let (top, change) = group.members[0];
-    let mut path = names::path(heap, top, true);
+    // A record that is made anew at each step, as a frozen one is, is named by the field that grows.
+    let is_remade = change.state == State::Replaced && group.members.len() == 1;
+    let named = groups::bulk_through(heap, top, |node| is_remade && names::has_name(heap, node));
+    let mut path = names::path(heap, named, true);
     // Two members may be equals, as a GAN's two histories are. The heavier one's name says more than a star.
     if group.members.len() > 2 || change.growth.total() * 4 < group.growth.total() * 3 {
         group.members.iter().skip(1).take(8).for_each(|member| path.generalise(&names::path(heap, member.0, true)));
@@ -97,9 +100,9 @@ fn holder(heap: &Heap<'_, impl Object>, group: &Group<'_>) -> Holder {
         key: group.key.clone(),
         kind,
         path,
-        value: names::value(heap, top),
+        value: names::value(heap, named),
         through: names::types_above(heap, top),
-        contents: names::contents(heap, top),
+        contents: names::contents(heap, named),
         address: heap.address(top) as u64,
         owner: heap.identity(owner),
         members: if kind == HolderKind::Threads { threads } else { group.members.len() as u64 },

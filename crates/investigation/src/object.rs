@@ -26,6 +26,12 @@ impl<'s> Live<'s> {
         }
     }
 
+    /// The names of a named tuple's items.
+    fn fields(self) -> Option<Obj<'s>> {
+        self.0.is_sequence().then_some(())?;
+        self.0.lineage().into_iter().find_map(|kind| kind.attributes()?.item("_fields"))
+    }
+
     fn is_function(self) -> bool {
         self.0.type_name() == "function"
     }
@@ -121,7 +127,8 @@ impl Object for Live<'_> {
     }
 
     fn member_name(self, value: Self) -> Option<String> {
-        self.0.member_name(value.0).or_else(|| {
+        let field = || self.fields()?.sequence_item(self.item_addresses().position(|it| it == value.address())?)?.text();
+        self.0.member_name(value.0).or_else(field).or_else(|| {
             let (code, variables) = self.kept_frame()?;
             code.variable_name(variables.iter().position(|&address| address == value.address())?)
         })

@@ -100,5 +100,5 @@ fn digest(value: Obj<'_>, mut versions: Option<&mut Versions>) -> u64 {
     let states: Vec<_> = std::iter::once(value).chain(items.into_iter().flatten()).map(state).collect();
     // A long list that was made at its full length is filled in place.
     let filling = (value.first_word() <= MANY_ITEMS).then(|| value.item_addresses().fold(0, usize::wrapping_add));
-    FxBuildHasher.hash_one((states, filling))
+    FxBuildHasher.hash_one((states, filling, value.array_item_addresses(MANY_ITEMS)))
 }

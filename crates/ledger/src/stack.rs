@@ -151,8 +151,10 @@ impl Stack {
         let comparable = if was_deep || self.depth > DEEP { frames.len().min(KEPT_AT_EACH_END) } else { frames.len() };
         let first_look = self.levels.is_empty() && self.earlier_chain.is_empty();
         let blind = self.blind_loop(&frames, codes, loops).filter(|_| in_operator);
-        let (same, turned) = self.compare(&frames[..comparable], in_operator, codes, loops);
-        let turned = turned.or(blind.filter(|_| same == frames.len()));
+        let (same, turned) = match self.compare(&frames[..comparable], in_operator, codes, loops) {
+            (same, None) if same == frames.len() && blind.is_some() => (same - 1, blind),
+            seen => seen,
+        };
         if let Some(id) = turned {
             loops.turned(id);
             self.worked = self.worked.min(self.position(id));

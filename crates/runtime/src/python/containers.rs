@@ -36,6 +36,8 @@ impl Obj<'_> {
             let traverse: Option<ffi::traverseproc> = self.raw.kind().object().field(type_object::TRAVERSE);
             if let Some(traverse) = traverse.filter(|_| self.is_collectable()) {
                 traverse(self.raw.pointer(), each::<F>, (&raw mut visit).cast());
+            } else {
+                self.raw.array_items().all(visit);
             }
         }
     }
@@ -75,6 +77,11 @@ impl Obj<'_> {
     pub fn sequence_item(self, index: usize) -> Option<Self> {
         // SAFETY: the slot holds null or an object that the sequence keeps alive.
         unsafe { self.scope.borrowed(read(self.raw.sequence_slot(index)?, 0)) }
+    }
+
+    /// The addresses of the first items in an array of objects.
+    pub fn array_item_addresses(self, most: usize) -> Vec<usize> {
+        self.raw.array_items().take(most).map(Raw::address).collect()
     }
 
     /// The addresses of a list's or a tuple's items.

@@ -1,5 +1,6 @@
 //! CPython's threads, frames and objects, read without running any of the program's code.
 
+mod arrays;
 mod collector;
 mod containers;
 mod examine;
