@@ -56,7 +56,7 @@ impl<'a> Books<'a, '_> {
     }
 
     fn is_claimed(&self, site: &Site) -> bool {
-        self.growing().any(|it| it.track.allocated().is_some_and(|own| own.id == site.id || (!own.stack.is_empty() && own.stack.first() == site.stack.first())))
+        self.growing().any(|it| is_fed_by(it, site))
     }
 
     fn by_floor(&self) -> Option<Total<'a>> {
@@ -143,6 +143,22 @@ impl<'a> Books<'a, '_> {
             && (self.tracks.gauge_change(window, surplus) > Some(most)
                 || (total.source == Source::Site && self.tracks.gauge_change(window, is_mapping) > Some(most)))
     }
+}
+
+fn is_fed_by(holder: &Judged<'_>, site: &Site) -> bool {
+    let is_same_line = |own: &Site| own.id == site.id || (!own.stack.is_empty() && own.stack.first() == site.stack.first());
+    holder.track.allocated().is_some_and(is_same_line)
+}
+
+/// The holder that had most of the residual when it was last weighed, though its own series was too broken to show it.
+pub(crate) fn keeper<'a>(tracks: &Tracks<'_>, holders: &'a [Judged<'a>], residual: &Residual<'_>) -> Option<&'a Judged<'a>> {
+    let (since, site) = (tracks.process.step_at(residual.window.from), residual.site?);
+    holders.iter().filter(|it| !it.is_growing() && is_fed_by(it, site)).find(|it| {
+        let Some((last, holder)) = it.track.sightings().next_back() else { return false };
+        let is_latest = tracks.comparisons(residual.window).rfind(|it| residual.window.contains(it.micros)).is_some_and(|it| it.micros <= last.investigation.micros);
+        let gained = residual.rate * (last.to - since).max(tracks.thresholds.steady_moves);
+        is_latest && holder.bytes as f64 >= gained * tracks.thresholds.most_of
+    })
 }
 
 /// The growth of live host memory that the books have a cause for.

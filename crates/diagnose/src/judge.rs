@@ -91,7 +91,10 @@ pub(crate) fn process<'a>(process: &'a Probed, settings: &'a Settings) -> Judgem
     let garbage = piles.iter().filter(|it| is_leak(it.assessment.outcome));
     causes.extend(garbage.map(|pile| words::unheld::garbage(process, pile)));
     let unheld = residuals.iter().filter(|it| is_leak(it.assessment.outcome));
-    causes.extend(unheld.map(|residual| words::unheld::residual(process, tracks, residual)));
+    causes.extend(unheld.map(|residual| match books::keeper(tracks, holders, residual) {
+        Some(holder) => Cause { rate: residual.rate, window: residual.window, ..words::held::cause(process, tracks, &[holder]) },
+        None => words::unheld::residual(process, tracks, residual),
+    }));
     for drift in drifts.iter().filter(|it| is_leak(it.assessment.outcome)) {
         // What the survivors weigh is nothing beside what they pin.
         if let Part::Fragments(Some(survivors)) = drift.part {

@@ -154,7 +154,7 @@ fn matches(now: &[Entry], new_items: &[bool], before: &[Entry]) -> Vec<Option<us
     // A slot's former value may live on further down, as in a linked list, so slots go before objects that moved.
     let new_in_slot =
         |entry: &Entry| same_slot(entry).filter(|_| entry.class == Class::Tensor || same_object(entry).is_none());
-    for rule in [&unmoved as &dyn Fn(&Entry) -> Option<usize>, &new_in_slot, &same_object] {
+    for rule in [&unmoved as &dyn Fn(&Entry) -> Option<usize>, &new_in_slot, &same_object, &same_slot] {
         for (at, entry) in now.iter().enumerate() {
             // A new value under an old key is still that key's.
             let by_key = || same_slot(entry).filter(|_| !new_items[entry.parent as usize]);
