@@ -50,7 +50,7 @@ def card(tmp_path_factory):
 def test_a_graph_on_the_device_has_its_holder_line_proof_and_forecast(project, card):
     program = """
         losses = []
-        for step in range(40):
+        while len(losses) < 40:
             losses.append(model(torch.randn(256, 64)).square().mean())
         library.figures(figures := (ctypes.c_size_t * 3)())
         print(*figures)

@@ -75,7 +75,9 @@ def test_the_forecast_is_against_the_limit_that_will_hit(project):
         import resource
         resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))
         logs = []
-        for step in range(100):
+        for step in range(1000):
+            if step == 100:
+                break
             logs.append(open(__file__))
     """)
     assert_finding(result.top, holder="logs", line="logs.append")

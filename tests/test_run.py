@@ -54,8 +54,24 @@ def test_a_program_without_torch_is_diagnosed(project):
     result = project.run(PLAIN_LEAK)
     assert_finding(result.top, holder="kept", line="kept.append", rate=200_000)
     assert (result.status, result.stdout, result.report["steps"]) == (0, "", 40)
-    assert result.top["forecast"]["steps_left"] > 0
     assert "kept.append(bytearray(200_000))" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("loop", "is_forecast"),
+    [
+        ("while True:", True),
+        ("for step in range(10**12):", True),
+        ("for step in range(100):", False),
+        ("for step, name in enumerate(['a'] * 100):", False),
+        ("with contextlib.nullcontext():\n for epoch in range(9):\n  for step in iter(range(10)):", False),
+    ],
+)
+def test_a_loop_whose_length_is_known_is_not_forecast_past_its_end(project, loop, is_forecast):
+    body = "\n   batch = bytearray(200_000)\n   kept.append(batch)\n   count += 1"
+    result = project.run(f"import contextlib\nkept, count = [], 0\n{loop}{body}", options=["--steps", "40"])
+    assert_finding(result.top, holder="kept", line="kept.append", rate=200_000)
+    assert (result.top["forecast"] is not None and result.top["forecast"]["steps_left"] > 0) == is_forecast
 
 
 @pytest.mark.parametrize(("program", "status"), [(PLAIN_LEAK, 1), ("for _ in range(40): bytearray(200_000)", 0)])

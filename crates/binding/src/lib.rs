@@ -51,7 +51,12 @@ fn start(py: Python<'_>, interpreter: Interpreter, folder: Option<PathBuf>) -> P
     let Interpreter { version, opcodes, standard_library, own_folder } = interpreter;
     probe::examine_interpreter(py, &opcodes).map_err(failed)?;
     let Settings { folder, launch, launched, stop_after, stop_dead, main_package } = settings;
-    let origins = Origins { standard_library, own_folder, package_folders: leakline_system::source::package_folders(), main_package };
+    let origins = Origins {
+        standard_library,
+        own_folder,
+        package_folders: leakline_system::source::package_folders(),
+        main_package,
+    };
     PROBE
         .start(
             py,

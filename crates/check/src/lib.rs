@@ -155,7 +155,7 @@ fn merge(results: &[FileResult]) -> Report {
                 title: rule.summary.to_owned(),
                 label: Some(label.clone()),
                 holder: Some(holder.clone()),
-                holder_names: names_in(&holder),
+                holder_names: names_in(holder),
                 why: rule.why.to_owned(),
                 help: rule.help.to_owned(),
                 location,

@@ -15,7 +15,8 @@ use crate::{Thresholds, facts};
 /// The holders of each cause, the largest first, or the collection that it is in. Those that are too small to matter alone may join one.
 pub(crate) fn families<'a>(holders: &'a [Judged<'a>], thresholds: &Thresholds) -> Vec<Vec<&'a Judged<'a>>> {
     let mut families: Vec<Vec<&Judged<'_>>> = Vec::new();
-    let is_only_small = |it: &Judged<'_>| it.is_growing() && it.assessment.has(Rule::Small) && !it.assessment.has(Rule::HasBound);
+    let is_only_small =
+        |it: &Judged<'_>| it.is_growing() && it.assessment.has(Rule::Small) && !it.assessment.has(Rule::HasBound);
     for holder in holders.iter().filter(|it| it.assessment.outcome == Outcome::Leak || is_only_small(it)) {
         match families.iter_mut().find(|family| family.iter().any(|member| is_related(member, holder))) {
             Some(family) => family.push(holder),
@@ -37,11 +38,14 @@ fn is_related(one: &Judged<'_>, other: &Judged<'_>) -> bool {
     let line = |it: &Judged<'_>| it.track.caught.map(|caught| (caught.stack[0].file.clone(), caught.stack[0].line));
     let shares = |one: &Holder, other: &Holder| one.also.iter().any(|path| path.hops == other.path.hops);
     // Native code keeps the Python side of the tensors that a graph has saved.
-    let shadows = |graph: &Holder, native: &Holder| native.kind == HolderKind::Native && graph.graph_growth > native.growth;
+    let shadows =
+        |graph: &Holder, native: &Holder| native.kind == HolderKind::Native && graph.graph_growth > native.growth;
     match line(one).zip(line(other)) {
         _ if is_inside(first, second) || is_inside(second, first) || shadows(first, second) => true,
         _ if [first.kind, second.kind].contains(&HolderKind::Threads) => first.path.root == second.path.root,
-        Some(((file, line), (other_file, other_line))) => file == other_file && line.abs_diff(other_line) <= u32::from(lock_step),
+        Some(((file, line), (other_file, other_line))) => {
+            file == other_file && line.abs_diff(other_line) <= u32::from(lock_step)
+        }
         None => lock_step || shares(first, second) || shares(second, first) || first.path.leads_to(&second.path),
     }
 }
@@ -49,8 +53,14 @@ fn is_related(one: &Judged<'_>, other: &Judged<'_>) -> bool {
 /// The line to change, and the other side's if a library is involved.
 pub(crate) enum Line<'a> {
     /// The user's, perhaps with the library's that does as it is told.
-    Users { user: &'a Frame, library: Option<&'a Frame> },
-    Librarys { library: &'a Frame, called_from: &'a Frame },
+    Users {
+        user: &'a Frame,
+        library: Option<&'a Frame>,
+    },
+    Librarys {
+        library: &'a Frame,
+        called_from: &'a Frame,
+    },
 }
 
 /// A library is at fault if it keeps, unasked, what it made itself or got from the user's callback.
@@ -58,9 +68,15 @@ pub(crate) fn line<'a>(process: &Probed, track: &HolderTrack<'a>) -> Option<Line
     let holder = track.holder;
     let (user, library) = match track.caught.map(|caught| &caught.stack[..]) {
         Some([user, library]) => (user, library),
-        other => return Some(Line::Users { user: other.and_then(<[Frame]>::first).or(holder.line.as_ref())?, library: None }),
+        other => {
+            return Some(Line::Users {
+                user: other.and_then(<[Frame]>::first).or(holder.line.as_ref())?,
+                library: None,
+            });
+        }
     };
-    let made = track.allocated().and_then(|site| site.stack.first()).filter(|it| it.library.is_none() && it.line != user.line);
+    let made =
+        track.allocated().and_then(|site| site.stack.first()).filter(|it| it.library.is_none() && it.line != user.line);
     // In a library's loop, the user's line may be only the one that starts it.
     let is_users_loop = process.main_loop().and_then(|it| it.head.as_ref()).is_none_or(|head| head.library.is_none());
     let handed_over = made.is_some_and(|made| is_users_loop || made.function == user.function);
@@ -148,7 +164,8 @@ pub(crate) fn builds_on_itself(track: &HolderTrack<'_>) -> bool {
     let mut reads = Reads { name, found: false };
     for line in lines.filter(|line| line.len() <= LONGEST_PARSED) {
         // The line may be only the start of a statement, of which the parser gives what it can.
-        let parsed = ruff_python_parser::parse_unchecked_source(line.trim_start(), ruff_python_ast::PySourceType::Python);
+        let parsed =
+            ruff_python_parser::parse_unchecked_source(line.trim_start(), ruff_python_ast::PySourceType::Python);
         reads.visit_body(parsed.suite());
     }
     reads.found

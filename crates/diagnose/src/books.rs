@@ -78,7 +78,13 @@ impl<'a> Books<'a, '_> {
         for track in tracks.sites.values().filter(|it| Space::of(it.site.memory) == self.space) {
             let course = tracks.course(&track.live, Density::Dense);
             let rise = course.shape.growing().filter(|rise| assess::by_its_loop(tracks, course, rise.growth).is_none());
-            rising.extend(rise.map(|rise| Total { source: Source::Site, course, rise, rate: rise.rate, site: Some(track.site) }));
+            rising.extend(rise.map(|rise| Total {
+                source: Source::Site,
+                course,
+                rise,
+                rate: rise.rate,
+                site: Some(track.site),
+            }));
             // Items that are replaced one by one make one site grow and another shrink.
             let mirrored: Vec<Sample> = track.live.iter().map(|it| Sample { value: -it.value, ..*it }).collect();
             if let Shape::Growing(fall) | Shape::Levelled(fall) = tracks.course(&mirrored, Density::Dense).shape {
@@ -90,7 +96,8 @@ impl<'a> Books<'a, '_> {
         rising.retain(|it| it.site.is_some_and(|site| !self.is_claimed(site)));
         let largest = rising.into_iter().max_by(|one, other| weight(one).total_cmp(&weight(other)))?;
         let Rise { since, until, .. } = largest.rise;
-        let lost: f64 = falls.iter().map(|fall| fall.rate * (fall.until.min(until) - fall.since.max(since)).max(0.0)).sum();
+        let lost: f64 =
+            falls.iter().map(|fall| fall.rate * (fall.until.min(until) - fall.since.max(since)).max(0.0)).sum();
         Some(Total { rate: gained - lost / (until - since), ..largest })
     }
 
@@ -106,8 +113,12 @@ impl<'a> Books<'a, '_> {
         }
         if total.source == Source::Floor {
             // One tooth of a saw may be all that the floor shows in a loop.
-            let passing = self.holders.iter().filter(|it| it.space == self.space && it.assessment.outcome == Outcome::Transient);
-            let swing: f64 = passing.filter_map(|it| it.track.sightings().map(|(_, holder)| holder.growth).max()).map(|bytes| bytes as f64).sum();
+            let passing =
+                self.holders.iter().filter(|it| it.space == self.space && it.assessment.outcome == Outcome::Transient);
+            let swing: f64 = passing
+                .filter_map(|it| it.track.sightings().map(|(_, holder)| holder.growth).max())
+                .map(|bytes| bytes as f64)
+                .sum();
             error += swing / (rise.until - rise.since);
         }
         let rate = total.rate - explained;
@@ -146,16 +157,24 @@ impl<'a> Books<'a, '_> {
 }
 
 fn is_fed_by(holder: &Judged<'_>, site: &Site) -> bool {
-    let is_same_line = |own: &Site| own.id == site.id || (!own.stack.is_empty() && own.stack.first() == site.stack.first());
+    let is_same_line =
+        |own: &Site| own.id == site.id || (!own.stack.is_empty() && own.stack.first() == site.stack.first());
     holder.track.allocated().is_some_and(is_same_line)
 }
 
 /// The holder that had most of the residual when it was last weighed, though its own series was too broken to show it.
-pub(crate) fn keeper<'a>(tracks: &Tracks<'_>, holders: &'a [Judged<'a>], residual: &Residual<'_>) -> Option<&'a Judged<'a>> {
+pub(crate) fn keeper<'a>(
+    tracks: &Tracks<'_>,
+    holders: &'a [Judged<'a>],
+    residual: &Residual<'_>,
+) -> Option<&'a Judged<'a>> {
     let (since, site) = (tracks.process.step_at(residual.window.from), residual.site?);
     holders.iter().filter(|it| !it.is_growing() && is_fed_by(it, site)).find(|it| {
         let Some((last, holder)) = it.track.sightings().next_back() else { return false };
-        let is_latest = tracks.comparisons(residual.window).rfind(|it| residual.window.contains(it.micros)).is_some_and(|it| it.micros <= last.investigation.micros);
+        let is_latest = tracks
+            .comparisons(residual.window)
+            .rfind(|it| residual.window.contains(it.micros))
+            .is_some_and(|it| it.micros <= last.investigation.micros);
         let gained = residual.rate * (last.to - since).max(tracks.thresholds.steady_moves);
         is_latest && holder.bytes as f64 >= gained * tracks.thresholds.most_of
     })
@@ -185,7 +204,8 @@ pub(crate) fn site_rates<'a>(tracks: &Tracks<'a>, window: Window, space: Space) 
     let steps: f64 = comparisons.clone().map(|it| span(it.micros, it.since.unwrap_or(0))).sum();
     let mut rates: Vec<SiteRate<'a>> = Vec::new();
     for site in comparisons.flat_map(|it| &it.sites).filter(|site| Space::of(site.memory) == space) {
-        let is_same = |it: &&mut SiteRate<'_>| it.site.stack.first() == site.stack.first() && it.site.library == site.library;
+        let is_same =
+            |it: &&mut SiteRate<'_>| it.site.stack.first() == site.stack.first() && it.site.library == site.library;
         let rate = site.bytes as f64 / steps;
         match rates.iter_mut().find(is_same) {
             Some(known) => {

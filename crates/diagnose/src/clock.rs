@@ -107,5 +107,11 @@ fn kept_in(stream: &Stream, loop_id: u32) -> i64 {
         let growth = holders().fold(0i64, |sum, holder| sum.saturating_add(holder.growth));
         if is_buffer { 0 } else { growth }
     };
-    stream.caught.iter().filter(|caught| caught.loops.contains(&loop_id)).map(|caught| kept(&caught.key)).max().unwrap_or(0)
+    stream
+        .caught
+        .iter()
+        .filter(|caught| caught.loops.contains(&loop_id))
+        .map(|caught| kept(&caught.key))
+        .max()
+        .unwrap_or(0)
 }

@@ -159,7 +159,9 @@ pub(crate) fn shortage(job: &Job, causes: &[Cause<'_>], thresholds: &Thresholds)
 fn too_big(steps: u64, thresholds: &Thresholds) -> (String, String) {
     let why = match steps {
         0..=1 => "It ran out before the first step was done, so the model, the data or one batch does not fit.",
-        _ if (steps as f64) < thresholds.least_steps => "It ran out too early for growth to be judged, so most likely one step does not fit.",
+        _ if (steps as f64) < thresholds.least_steps => {
+            "It ran out too early for growth to be judged, so most likely one step does not fit."
+        }
         _ => {
             "Earlier steps left nothing behind, so this one needed more than fits: a longer input, a larger batch, or a pass with gradients on."
         }
@@ -174,7 +176,9 @@ fn on_device(process: &Probed, failure: &OutOfMemory, thresholds: &Thresholds) -
     let capacity = known.filter(|device| device.index == index).find_map(|device| device.capacity);
     let (name, request) = (process.name_of(Space::Device(index)), units::bytes(failure.requested));
     let (idle, unreserved) = (reserved.saturating_sub(allocated), capacity.unwrap_or(0).saturating_sub(reserved));
-    let (kind, title, (why, help)) = if unreserved > failure.requested.saturating_add(thresholds.usual_outside_pytorch as u64) {
+    let (kind, title, (why, help)) = if unreserved
+        > failure.requested.saturating_add(thresholds.usual_outside_pytorch as u64)
+    {
         let words = (
             format!("This process's PyTorch had reserved only {} of {}. Another process, or another library in this one, has at least {} of the rest.", units::bytes(reserved), units::bytes(capacity.unwrap_or(0)), units::bytes(unreserved - failure.requested)),
             "Look at `nvidia-smi` for other processes, such as an old run or a notebook. TensorFlow and JAX take most of a GPU unless told not to.".to_owned(),

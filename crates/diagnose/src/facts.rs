@@ -76,7 +76,8 @@ const FACTS: &[Fact] = &[
 ];
 
 /// Libraries that keep things because they are asked to. The line to change is then always the user's.
-const KEEP_AS_DOCUMENTED: &[&str] = &["python", "torch", "torchmetrics", "matplotlib", "h5py", "PIL", "numpy", "pandas"];
+const KEEP_AS_DOCUMENTED: &[&str] =
+    &["python", "torch", "torchmetrics", "matplotlib", "h5py", "PIL", "numpy", "pandas"];
 
 /// Functions of transformers, Lightning and sentence-transformers whose job is to return the results of all batches.
 const GATHER_RESULTS: &[&str] = &["evaluation_loop", "prediction_loop", "predict", "evaluate", "encode"];
@@ -86,8 +87,20 @@ const GATHER_IN: &[&str] = &["predict_loop"];
 
 /// Types whose objects have a descriptor, a thread or a process, or whose names end so.
 const RESOURCES: &[&str] = &[
-    "File", "FileIO", "BufferedReader", "BufferedWriter", "BufferedRandom", "TextIOWrapper", "socket", "Thread", "Popen",
-    "Process", "Connection", "mmap", "Dataset", "Image",
+    "File",
+    "FileIO",
+    "BufferedReader",
+    "BufferedWriter",
+    "BufferedRandom",
+    "TextIOWrapper",
+    "socket",
+    "Thread",
+    "Popen",
+    "Process",
+    "Connection",
+    "mmap",
+    "Dataset",
+    "Image",
 ];
 
 /// What is known of a native library that allocates, by the start of its file's name.

@@ -47,7 +47,8 @@ pub(crate) fn of(job: &Job, cause: &Cause<'_>, all: &[Cause<'_>], settings: &Set
         let reading = limits.iter().rfind(|it| it.micros <= window.to).or(limits.first())?;
         for limit in reading.limits.iter().filter(|limit| cause.uses(limit.kind) > 0.0) {
             let is_counted = limit.kind == LimitKind::Descriptors;
-            let shares_it = |it: &&Cause<'_>| if is_counted { is_own(it) } else { it.process.id.launch == process.id.launch };
+            let shares_it =
+                |it: &&Cause<'_>| if is_counted { is_own(it) } else { it.process.id.launch == process.id.launch };
             let mut rate: f64 = all.iter().filter(shares_it).map(|other| other.uses(limit.kind)).sum();
             if matches!(limit.kind, LimitKind::Ram | LimitKind::Cgroup) {
                 // The limit counts resident memory, which also has the holes that a leak leaves, and filling buffers.
@@ -59,7 +60,8 @@ pub(crate) fn of(job: &Job, cause: &Cause<'_>, all: &[Cause<'_>], settings: &Set
             candidates.push(Candidate { limit: limit_name(limit.kind).to_owned(), limit_bytes, steps });
         }
     }
-    let Candidate { limit, limit_bytes, steps } = candidates.into_iter().min_by(|one, other| one.steps.total_cmp(&other.steps))?;
+    let Candidate { limit, limit_bytes, steps } =
+        candidates.into_iter().min_by(|one, other| one.steps.total_cmp(&other.steps))?;
     let has_run_out = match cause.space {
         Space::Device(_) => crate::ending::fatal_failure(job).is_some(),
         _ => limit_bytes.is_some() && crate::ending::was_oom_kill(job),
@@ -69,7 +71,8 @@ pub(crate) fn of(job: &Job, cause: &Cause<'_>, all: &[Cause<'_>], settings: &Set
         || steps_to_the_end(main, window).is_some_and(|left| left < steps);
     let investigations = process.stream.investigations.iter().filter(|it| window.contains(it.micros));
     let paused = investigations.fold(0, |sum, it| it.pause_micros.saturating_add(sum));
-    let seconds_each = window.to.saturating_sub(window.from).saturating_sub(paused) as f64 / 1e6 / steps_since(window.from).max(1.0);
+    let seconds_each =
+        window.to.saturating_sub(window.from).saturating_sub(paused) as f64 / 1e6 / steps_since(window.from).max(1.0);
     (!cause.is_garbage() && !stops_first).then_some(Forecast {
         limit,
         limit_bytes,
@@ -90,8 +93,11 @@ fn resident_rate(process: &Probed, main: &Probed, window: Window, settings: &Set
 
 /// The steps from the end of `window` to that of the outermost loop, if its length is known.
 fn steps_to_the_end(main: &Probed, window: Window) -> Option<f64> {
-    let readings: Vec<(f64, f64)> =
-        main.gauges(window).iter().map(|it| Some((main.step_at(it.micros), it.turns_left? as f64))).collect::<Option<_>>()?;
+    let readings: Vec<(f64, f64)> = main
+        .gauges(window)
+        .iter()
+        .map(|it| Some((main.step_at(it.micros), it.turns_left? as f64)))
+        .collect::<Option<_>>()?;
     // A count that starts over belongs to a loop that something unseen repeats.
     readings.is_sorted_by(|earlier, later| earlier.1 >= later.1).then_some(())?;
     let (&(first_step, first_left), &(step, left)) = readings.first().zip(readings.last())?;

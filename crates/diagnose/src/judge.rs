@@ -78,7 +78,8 @@ pub(crate) struct Judgement<'a> {
 pub(crate) fn process<'a>(process: &'a Probed, settings: &'a Settings) -> Judgement<'a> {
     let tracks = &Tracks::of(process, settings);
     let holders = &holder::judge(tracks);
-    let piles: Vec<_> = tracks.spaces().into_iter().filter_map(|space| garbage::judge(tracks, holders, space)).collect();
+    let piles: Vec<_> =
+        tracks.spaces().into_iter().filter_map(|space| garbage::judge(tracks, holders, space)).collect();
     let residual = |space| books::residual(tracks, holders, piles.iter().find(|pile| pile.space == space), space);
     let residuals: Vec<_> = tracks.spaces().into_iter().filter_map(residual).collect();
     let drifts = resident::judge(tracks, holders, books::live_rate(holders, &residuals));
@@ -86,13 +87,17 @@ pub(crate) fn process<'a>(process: &'a Probed, settings: &'a Settings) -> Judgem
     let resources: Vec<_> = resources.into_iter().flatten().collect();
 
     let (is_leak, is_doubt) = (|it: Outcome| it == Outcome::Leak, |it: Outcome| it == Outcome::Undecided);
-    let mut causes: Vec<Cause<'a>> =
-        blame::families(holders, tracks.thresholds).iter().map(|family| words::held::cause(process, tracks, family)).collect();
+    let mut causes: Vec<Cause<'a>> = blame::families(holders, tracks.thresholds)
+        .iter()
+        .map(|family| words::held::cause(process, tracks, family))
+        .collect();
     let garbage = piles.iter().filter(|it| is_leak(it.assessment.outcome));
     causes.extend(garbage.map(|pile| words::unheld::garbage(process, pile)));
     let unheld = residuals.iter().filter(|it| is_leak(it.assessment.outcome));
     causes.extend(unheld.map(|residual| match books::keeper(tracks, holders, residual) {
-        Some(holder) => Cause { rate: residual.rate, window: residual.window, ..words::held::cause(process, tracks, &[holder]) },
+        Some(holder) => {
+            Cause { rate: residual.rate, window: residual.window, ..words::held::cause(process, tracks, &[holder]) }
+        }
         None => words::unheld::residual(process, tracks, residual),
     }));
     for drift in drifts.iter().filter(|it| is_leak(it.assessment.outcome)) {
@@ -106,9 +111,12 @@ pub(crate) fn process<'a>(process: &'a Probed, settings: &'a Settings) -> Judgem
         add_resource(process, tracks, resource, &mut causes);
     }
 
-    let doubts = (residuals.iter().filter(|it| is_doubt(it.assessment.outcome)).map(|it| words::notes::residual_doubt(process, it)))
-        .chain(drifts.iter().filter(|it| is_doubt(it.assessment.outcome)).map(words::notes::drift_doubt))
-        .collect();
+    let doubts = (residuals
+        .iter()
+        .filter(|it| is_doubt(it.assessment.outcome))
+        .map(|it| words::notes::residual_doubt(process, it)))
+    .chain(drifts.iter().filter(|it| is_doubt(it.assessment.outcome)).map(words::notes::drift_doubt))
+    .collect();
     let remarks = words::notes::of(tracks, holders, &residuals, &drifts);
     let considered = if settings.explains {
         words::explanation::of(process, holders, &piles, &residuals, &drifts, &resources)

@@ -25,7 +25,8 @@ pub(crate) fn all<'a>(job: &'a Job, settings: &'a Settings) -> Merged<'a> {
     for process in job.processes.iter().filter(|process| process.steps as f64 >= settings.thresholds.least_steps) {
         let served = job.served_by(process);
         // A process that only prepares data, before or apart from the training, is meant to fill up.
-        let prepares = any_computes && !process.computes() && served.is_none_or(|main| main.active().from > process.active().to);
+        let prepares =
+            any_computes && !process.computes() && served.is_none_or(|main| main.active().from > process.active().to);
         let is_recycled = served.is_some_and(|main| is_recycled(job, process, main, settings));
         let judgement = judge::process(process, settings);
         considered.extend(judgement.considered.into_iter().map(|mut subject| {

@@ -122,16 +122,24 @@ pub fn diagnose_from_outside(stream: &Stream, rerun: &str) -> Report {
         add(kind, "host", &memory[..2], history.rise(private, thresholds.least_from_outside, thresholds), &|rate| {
             format!("private memory grows {}", per_minute(rate))
         });
-        add(Kind::SharedMemory, "shared", &memory, history.rise(|it| it.shared, thresholds.least_from_outside, thresholds), &|rate| {
-            format!("shared memory grows {}", per_minute(rate))
-        });
+        add(
+            Kind::SharedMemory,
+            "shared",
+            &memory,
+            history.rise(|it| it.shared, thresholds.least_from_outside, thresholds),
+            &|rate| format!("shared memory grows {}", per_minute(rate)),
+        );
         let files = history.rise(|it| it.descriptors, thresholds.least_resources, thresholds);
         add(Kind::Resource, "host", &[LimitKind::Descriptors], files, &|rate| {
             format!("open files grow by {:.0} per minute", rate * 60.0)
         });
-        add(Kind::Resource, "host", &[], history.rise(|it| it.threads, thresholds.least_resources, thresholds), &|rate| {
-            format!("threads grow by {:.0} per minute", rate * 60.0)
-        });
+        add(
+            Kind::Resource,
+            "host",
+            &[],
+            history.rise(|it| it.threads, thresholds.least_resources, thresholds),
+            &|rate| format!("threads grow by {:.0} per minute", rate * 60.0),
+        );
     }
     rated.sort_by(|one, other| other.2.total_cmp(&one.2));
     let forecast = |kinds: &[LimitKind]| {

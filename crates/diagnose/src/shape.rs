@@ -113,7 +113,8 @@ fn teeth(samples: &[Sample], thresholds: &Thresholds) -> Teeth {
     let swing = heights.iter().copied().fold(0.0, f64::max);
     let last_top = heights.iter().rposition(|&height| height > 0.0 && height >= swing * thresholds.most_of);
     let trough = last_top.and_then(|top| (top..samples.len()).find(|&at| samples[at].value <= floor[at].value));
-    let is_tooth = |&trough: &usize| floor[floor.len() - 1].value - floor[trough].value <= thresholds.last_tooth * swing;
+    let is_tooth =
+        |&trough: &usize| floor[floor.len() - 1].value - floor[trough].value <= thresholds.last_tooth * swing;
     Teeth { swing, top: trough.filter(is_tooth).map_or(f64::INFINITY, |trough| floor[trough].value) }
 }
 
@@ -150,7 +151,9 @@ impl Classifier<'_> {
         let steepens = knee(&level, -1.0).filter(|knee| knee.after > same_rate * knee.before);
         // The last stair of a staircase is steeper than the whole too.
         let is_new_pace = |knee: &Knee| match (self.rise(&floor[..=knee.at]), self.rise(&floor[knee.at..])) {
-            (Some(head), Some(tail)) => tail.growth > head.growth || tail.until - tail.since > level_waits * head.longest_wait,
+            (Some(head), Some(tail)) => {
+                tail.growth > head.growth || tail.until - tail.since > level_waits * head.longest_wait
+            }
             (_, tail) => tail.is_some(),
         };
         if let Some(Knee { at, .. }) = steepens.filter(is_new_pace) {
@@ -204,7 +207,8 @@ impl Classifier<'_> {
         let last = reaching(1.0 - trimmed_share);
         let first = reaching(trimmed_share).min(last - 1);
         let rate = slope(level[first], level[last]);
-        let moves: Vec<usize> = (1..level.len()).filter(|&at| slope(level[at - 1], level[at]) >= rate / same_rate).collect();
+        let moves: Vec<usize> =
+            (1..level.len()).filter(|&at| slope(level[at - 1], level[at]) >= rate / same_rate).collect();
         let wait = |one: usize, next: usize| level[next].step - level[one].step;
         let within = moves.windows(2).filter(|pair| pair[0] >= first && pair[1] <= last);
         let longest_wait = within.map(|pair| wait(pair[0], pair[1])).fold(wait(last - 1, last), f64::max);
@@ -230,7 +234,8 @@ pub(crate) fn climb(samples: &[Sample], thresholds: &Thresholds) -> Climb {
         low = low.min(sample.value);
         height = height.max(sample.value - low);
     }
-    let filling = || samples.windows(2).filter(|pair| pair[0].value - pair[1].value <= height * thresholds.trimmed_share);
+    let filling =
+        || samples.windows(2).filter(|pair| pair[0].value - pair[1].value <= height * thresholds.trimmed_share);
     let steps: f64 = filling().map(|pair| pair[1].step - pair[0].step).sum();
     Climb { height, rate: filling().map(|pair| pair[1].value - pair[0].value).sum::<f64>() / steps.max(1.0) }
 }

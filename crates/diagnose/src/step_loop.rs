@@ -101,7 +101,9 @@ impl StepLoop {
         let dwarfs_it = |other: &Self| {
             let was_before = other.last().step < self.points[0].step;
             // Loading may be much more work than what follows, and says nothing of that.
-            !does_share(self, thresholds.short_loop, other) && other.turns > self.turns && (!was_before || other.sort > self.sort)
+            !does_share(self, thresholds.short_loop, other)
+                && other.turns > self.turns
+                && (!was_before || other.sort > self.sort)
         };
         match () {
             () if all.iter().any(begins_the_work) => Role::SetUp,

@@ -25,7 +25,8 @@ pub(crate) fn gap(job: &Job, doubts: Vec<String>, thresholds: &Thresholds) -> Op
     let (reason, remedy) = match job.leader() {
         None => (
             "no Python process was recorded".to_owned(),
-            has_ended_well.then_some("leakline follows CPython 3.10 to 3.15, unless it is started with `-I`, `-E` or `-S`."),
+            has_ended_well
+                .then_some("leakline follows CPython 3.10 to 3.15, unless it is started with `-I`, `-E` or `-S`."),
         ),
         _ if ending::lost_track(job, thresholds) => (
             so_far("the rest was not recorded"),
@@ -33,32 +34,51 @@ pub(crate) fn gap(job: &Job, doubts: Vec<String>, thresholds: &Thresholds) -> Op
         ),
         _ if steps == 0 => (
             "no loop was seen, so there are no steps to compare".to_owned(),
-            has_ended_well.then_some("If the program does repeat some work, call `leakline.step()` at the end of each turn."),
+            has_ended_well
+                .then_some("If the program does repeat some work, call `leakline.step()` at the end of each turn."),
         ),
         _ if (steps as f64) < thresholds.least_steps => (
-            format!("the run was too short to judge: {}, of the {} that are needed", units::plural(steps, "step"), thresholds.least_steps),
+            format!(
+                "the run was too short to judge: {}, of the {} that are needed",
+                units::plural(steps, "step"),
+                thresholds.least_steps
+            ),
             Some("Run it for more steps; a few dozen are enough for most leaks."),
         ),
-        _ if !doubts.is_empty() => (doubts.into_iter().next()?, Some("A longer run will show whether it stops. `leakline report --explain` lists what was considered.")),
+        _ if !doubts.is_empty() => (
+            doubts.into_iter().next()?,
+            Some("A longer run will show whether it stops. `leakline report --explain` lists what was considered."),
+        ),
         Some(leader) if leader.stream.unreadable > 0 => (so_far("a part of the recording is cut off or damaged"), None),
         Some(leader) if leader.stream.end.is_none() && job.launch_of(leader).is_some_and(|it| it.exit.is_none()) => {
             (so_far("the recording has no end yet"), Some("Report again when the program has ended."))
         }
-        _ if blind.any(|&it| it != Blind::DeviceBlocks) => {
-            (format!("no leak was seen in {}, but leakline could not see all of the program", units::plural(steps, "step")), None)
-        }
+        _ if blind.any(|&it| it != Blind::DeviceBlocks) => (
+            format!(
+                "no leak was seen in {}, but leakline could not see all of the program",
+                units::plural(steps, "step")
+            ),
+            None,
+        ),
         _ => return None,
     };
     Some(Gap { reason, remedy })
 }
 
-pub(crate) fn report(job: &Job, settings: &Settings, verdict: Verdict, gap: Option<Gap>, causes: &[Cause<'_>]) -> Report {
+pub(crate) fn report(
+    job: &Job,
+    settings: &Settings,
+    verdict: Verdict,
+    gap: Option<Gap>,
+    causes: &[Cause<'_>],
+) -> Report {
     let (steps, leader) = (job.steps(), job.leader());
     let peak = peak(job.processes.iter().flat_map(|process| &process.stream.gauges).map(|gauge| &gauge.resident));
     let with_peak = peak.map(|bytes| format!("; peak {}", units::bytes(bytes))).unwrap_or_default();
     let remedy = gap.as_ref().and_then(|gap| gap.remedy);
     // Where there is a finding, its title takes the place of this.
-    let summary = gap.map_or_else(|| format!("no leak in {}", units::plural(steps, "step")), |gap| gap.reason) + &with_peak;
+    let summary =
+        gap.map_or_else(|| format!("no leak in {}", units::plural(steps, "step")), |gap| gap.reason) + &with_peak;
     let mut report = Report { steps: leader.map(|_| steps), peak_bytes: peak, ..Report::new(verdict, summary) };
     report.subject = job.command().map(|(command, _)| command.join(" ")).unwrap_or_default();
     report.versions.extend(leader.into_iter().flat_map(|process| process.stream.versions.clone()));
@@ -69,8 +89,9 @@ pub(crate) fn report(job: &Job, settings: &Settings, verdict: Verdict, gap: Opti
     report.step_loop = leader.and_then(|process| Some(process.locate(process.main_loop()?.head.as_ref()?)));
     let growing = causes.first().map(|cause| (job.served_by(cause.process).unwrap_or(cause.process), cause.window));
     let during = growing.or_else(|| leader.and_then(|process| Some((process, process.main_loop()?.window()))));
-    report.ledger = during
-        .and_then(|(main, window)| ledger::of(job, (main.step_at(window.from).floor(), main.step_at(window.to).ceil())));
+    report.ledger = during.and_then(|(main, window)| {
+        ledger::of(job, (main.step_at(window.from).floor(), main.step_at(window.to).ceil()))
+    });
     report.devices = job.processes.iter().flat_map(|process| devices(job, process)).collect();
     report.cleared = causes.first().map(|_| cleared(causes, settings));
     report.peak = match (ending::fatal_failure(job), leader) {
@@ -90,7 +111,10 @@ pub(crate) fn peak<'a>(readings: impl Iterator<Item = &'a Resident>) -> Option<u
 
 fn notes(job: &Job, report: &Report, remedy: Option<&str>, thresholds: &Thresholds) -> Vec<Note> {
     let mut texts = Vec::new();
-    if let Some(ledger) = report.ledger.filter(|it| it.file_cache as f64 >= thresholds.large_growth.max(it.resident as f64 / thresholds.same_rate)) {
+    if let Some(ledger) = report
+        .ledger
+        .filter(|it| it.file_cache as f64 >= thresholds.large_growth.max(it.resident as f64 / thresholds.same_rate))
+    {
         texts.push(outside::page_cache_note(ledger.file_cache as u64));
     }
     texts.extend(remedy.map(str::to_owned));

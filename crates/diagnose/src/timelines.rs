@@ -25,7 +25,10 @@ pub(crate) fn of(job: &Job, causes: &[Cause<'_>]) -> Vec<Timeline> {
             break;
         }
         let name = name(job, process);
-        if !timelines.iter().any(|it| it.process == name && it.memory == process.name_of(space) && it.rank == process.id.rank) {
+        if !timelines
+            .iter()
+            .any(|it| it.process == name && it.memory == process.name_of(space) && it.rank == process.id.rank)
+        {
             timelines.extend(timeline(job, process, space, causes));
         }
     }

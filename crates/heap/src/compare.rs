@@ -48,7 +48,13 @@ pub(crate) fn with(heap: &Heap<'_, impl Object>, setting: &Setting<'_>) -> (Summ
     changes.retain(|change| both_complete || heap[change.node].user);
     let graphs = nodes.iter().filter_map(|&node| Some((heap.slot(node)?, heap.payloads.get(&node)?.graph?.sequence)));
     (
-        Summary { sequences: graphs.collect(), entries, suspects: Vec::new(), complete: setting.complete, newest_node: heap.newest_node },
+        Summary {
+            sequences: graphs.collect(),
+            entries,
+            suspects: Vec::new(),
+            complete: setting.complete,
+            newest_node: heap.newest_node,
+        },
         changes,
     )
 }
@@ -171,7 +177,11 @@ fn changes(heap: &Heap<'_, impl Object>, now: &[Entry], nodes: &[NodeId], before
     let is_fresh = |at: usize| {
         let parent = now[at].parent as usize;
         let was_whole = matched[parent].is_some_and(|earlier| !before[earlier].weight.is_cut);
-        matched[at].is_none() && is_same(parent) && was_whole && names::is_record(heap, nodes[parent])
+        matched[at].is_none()
+            && is_same(parent)
+            && was_whole
+            && names::is_record(heap, nodes[parent])
+            && !names::is_numbered(heap, nodes[at])
     };
     let fresh: Vec<bool> = (0..now.len()).map(is_fresh).collect();
     // For each earlier entry that goes on, whether the user's variables lead to it now.

@@ -52,6 +52,21 @@ pub(crate) fn is_record(heap: &Heap<'_, impl Object>, id: NodeId) -> bool {
     }
 }
 
+/// Whether it is one of a series of attributes such as `output_1` and `output_2`, which are items in all but name.
+pub(crate) fn is_numbered(heap: &Heap<'_, impl Object>, id: NodeId) -> bool {
+    let stem = |name: &str| name.replace(|it: char| it.is_ascii_digit(), "");
+    let parent = heap[heap[id].parent];
+    let table = match parent.class {
+        Class::Dict => parent.object,
+        Class::Instance | Class::Network => parent.object.and_then(Object::attributes),
+        _ => None,
+    };
+    let name = table.zip(heap[id].object).and_then(|(table, value)| table.key_of(value)?.text());
+    table.zip(name.filter(|name| stem(name) != *name)).is_some_and(|(table, name)| {
+        table.entries().filter_map(|(key, _)| key.text()).any(|other| other != name && stem(&other) == stem(&name))
+    })
+}
+
 /// Whether the source has a name for the node within its parent, as for an attribute or a small dict's key.
 pub(crate) fn has_name(heap: &Heap<'_, impl Object>, id: NodeId) -> bool {
     matches!(hop(heap, heap.edge_to(id), false), Some(Hop::Name(_) | Hop::Key(_))) || is_plumbing(heap, id)
@@ -169,7 +184,10 @@ pub(crate) fn link(heap: &Heap<'_, impl Object>, edge: Edge) -> Link {
 /// Whether a chain reads as well without the node.
 pub(crate) fn is_plumbing(heap: &Heap<'_, impl Object>, id: NodeId) -> bool {
     let traceback = || heap[id].object.is_some_and(|object| object.kind_name() == "traceback");
-    heap[id].class == Class::Cell || (heap[id].class == Class::Dict && holds_attributes(heap, id)) || is_part_of_function(heap, id) || traceback()
+    heap[id].class == Class::Cell
+        || (heap[id].class == Class::Dict && holds_attributes(heap, id))
+        || is_part_of_function(heap, id)
+        || traceback()
 }
 
 /// What the node holds, along its heaviest line and on into a tensor's graph or storage.
@@ -188,8 +206,7 @@ pub(crate) fn contents(heap: &Heap<'_, impl Object>, id: NodeId) -> Vec<Link> {
         links.splice(2..links.len() - 1, [Link::Omitted]);
     }
     let graph = heap.payloads.get(&last).filter(|payload| payload.weight.graph > payload.weight.storage() / 8);
-    if let Some((payload, Graph { tip, nodes, .. })) = graph.and_then(|payload| Some((payload, payload.graph?)))
-    {
+    if let Some((payload, Graph { tip, nodes, .. })) = graph.and_then(|payload| Some((payload, payload.graph?))) {
         links.push(Link::Graph { tip: tip.kind_name(), nodes });
         if payload.weight.saved > payload.weight.graph / 4 {
             links.push(Link::SavedTensors);

@@ -145,7 +145,11 @@ pub(crate) fn others<O: Object>(
         reached.entry(edge.from).or_insert((0, edge)).0 += heap.total(edge.to);
     }
     let name = |edge: Edge| {
-        if names::is_record(heap, edge.from) { names::path_through(heap, edge) } else { names::path(heap, edge.from, true) }
+        if names::is_record(heap, edge.from) {
+            names::path_through(heap, edge)
+        } else {
+            names::path(heap, edge.from, true)
+        }
     };
     let weighty = reached.into_values().filter(|&(bytes, _)| bytes >= heavy);
     let mut names: Vec<Path> = weighty.take(MOST_NAMES).map(|(_, edge)| name(edge)).collect();

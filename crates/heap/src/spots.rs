@@ -13,8 +13,9 @@ const MOST_LEGS: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Spot {
-    /// If the collection has fewer than `least` items, it is another object.
-    Length { of: Collection, least: usize },
+    /// If the collection has fewer than `least` items, it is another object. The trail finds it if it is replaced by
+    /// a longer copy, as in `kept = kept + [item]`.
+    Length { of: Collection, least: usize, trail: Option<Trail> },
     /// The value that a trail leads to.
     Value(Trail),
     /// The heavy part of a list's newest item, which may be put in after the item itself.
@@ -57,14 +58,15 @@ pub enum Leg {
 /// The collection that gains the node's items in place, and its length.
 pub(crate) fn filling(heap: &Heap<'_, impl Object>, id: NodeId, change: &Change) -> Option<(Collection, usize)> {
     let gains = if change.state == State::Fresh { heap.items(id) > 0 } else { change.items_added > 0 };
-    let object = heap[id].object.filter(|_| gains && change.state != State::Replaced && heap[id].class != Class::Tuple)?;
+    let object =
+        heap[id].object.filter(|_| gains && change.state != State::Replaced && heap[id].class != Class::Tuple)?;
     let table = if heap[id].class == Class::Cache { cache_table(object)? } else { object };
     Some((Collection { address: table.address(), kind: table.kind_address() }, table.length()))
 }
 
 pub(crate) fn of(heap: &Heap<'_, impl Object>, id: NodeId, change: &Change) -> Option<Spot> {
     if let Some((of, least)) = filling(heap, id, change) {
-        return Some(Spot::Length { of, least });
+        return Some(Spot::Length { of, least, trail: trail(heap, id).filter(|_| heap[id].class == Class::List) });
     }
     // A tuple never changes: its owner gets another.
     let replaced = heap.ancestry(id).find(|&node| heap[heap[node].parent].class != Class::Tuple)?;

@@ -38,7 +38,11 @@ fn threads_like(heap: &Heap<'_, impl Object>, id: NodeId) -> usize {
     code.map_or(0, |code| heap.origins.values().filter(|origin| code_of(origin) == Some(code)).count())
 }
 
-pub(crate) fn of<O: Object>(heap: &Heap<'_, O>, groups: &[&Group<'_>], setting: &Setting<'_>) -> Vec<(Suspect, Plan<O>)> {
+pub(crate) fn of<O: Object>(
+    heap: &Heap<'_, O>,
+    groups: &[&Group<'_>],
+    setting: &Setting<'_>,
+) -> Vec<(Suspect, Plan<O>)> {
     let mut suspects: Vec<_> = groups.iter().map(|group| suspect(heap, group, setting)).collect();
     // A collection takes as long as the census did, so only the leading suspects get one.
     for ((suspect, plan), rank) in suspects.iter_mut().zip(0..) {
@@ -132,7 +136,9 @@ fn capacity(heap: &Heap<'_, impl Object>, id: NodeId) -> Option<u64> {
         match heap[node].class {
             Class::Cache => heap.program.cache_bound(object),
             Class::Deque => object.most_items(),
-            Class::Instance if object.type_names().iter().any(|name| name == "Queue") => Some(object.attributes()?.item("maxsize")?.integer().filter(|&most| most > 0)? as u64),
+            Class::Instance if object.type_names().iter().any(|name| name == "Queue") => {
+                Some(object.attributes()?.item("maxsize")?.integer().filter(|&most| most > 0)? as u64)
+            }
             _ => None,
         }
     };

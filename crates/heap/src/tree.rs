@@ -57,7 +57,18 @@ pub(crate) struct Node<O> {
 impl<O> Node<O> {
     pub(crate) fn heading() -> Self {
         let (class, coverage) = (Class::Heading, Coverage::Whole);
-        Self { object: None, parent: ROOT, position: 0, class, user: true, coverage, share: 1.0, bytes: 0, is_young: false, unshared: 0 }
+        Self {
+            object: None,
+            parent: ROOT,
+            position: 0,
+            class,
+            user: true,
+            coverage,
+            share: 1.0,
+            bytes: 0,
+            is_young: false,
+            unshared: 0,
+        }
     }
 }
 

@@ -139,7 +139,18 @@ impl<'a, O: Object> Walker<'a, O> {
                 // Graphs are walked after the libraries, and what a user's tensor holds through one is the user's too.
                 let user = self.user || (self.heap[parent].user && self.heap[parent].parent != ROOT);
                 let (object, coverage) = (Some(object), Coverage::Whole);
-                self.heap.nodes.push(Node { object, parent, position, class, user, coverage, share, bytes, is_young: false, unshared });
+                self.heap.nodes.push(Node {
+                    object,
+                    parent,
+                    position,
+                    class,
+                    user,
+                    coverage,
+                    share,
+                    bytes,
+                    is_young: false,
+                    unshared,
+                });
                 // A frame may borrow its argument, and a tensor has references in C++ that the count does not show.
                 if object.is_some_and(|it| it.references() > 1)
                     || class == Class::Tensor
@@ -148,7 +159,8 @@ impl<'a, O: Object> Walker<'a, O> {
                     self.shared.insert(address, id);
                 }
                 self.heap.objects += 1;
-                let is_bounded = self.defers_bounded && class == Class::Deque && object.and_then(O::most_items).is_some();
+                let is_bounded =
+                    self.defers_bounded && class == Class::Deque && object.and_then(O::most_items).is_some();
                 if is_bounded { &mut self.bounded } else { &mut self.queue }.push_back(id);
             }
             (false, Class::Type | Class::Module | Class::Namespace) => {}

@@ -60,9 +60,14 @@ impl Catcher {
         let (now, mut tripwires) = (ticks(self.books), Vec::new());
         for (rank, Suspect { holder, spots, .. }) in suspects.iter().enumerate() {
             // The last interval may have been a short one that happened to hold a rare change, or a light one.
-            let steps_each = (steps * holder.members / holder.items_added.max(1) as u64).max(now / holder.items.max(1) * u64::from(holder.items > 0));
+            let steps_each = (steps * holder.members / holder.items_added.max(1) as u64)
+                .max(now / holder.items.max(1) * u64::from(holder.items > 0));
             let is_collection = holder.kind == HolderKind::Collection;
-            let rate = (holder.growth / steps.max(1) as i64).max(if is_collection { holder.bytes / now.max(1) as i64 } else { 0 });
+            let rate = (holder.growth / steps.max(1) as i64).max(if is_collection {
+                holder.bytes / now.max(1) as i64
+            } else {
+                0
+            });
             let (matters, wait) = (rank == 0 || rate >= LEAST_PER_STEP, if holder.is_new { 0 } else { 2 * steps_each });
             let spots = spots.iter().filter(|_| matters && !self.caught.contains(&holder.key));
             // What has grown the most is waited for as long as the time allows.
@@ -125,7 +130,8 @@ impl Catcher {
         });
         for caught in tripped.into_iter().filter_map(|key| Some(Caught { key, ..caught.clone()? })) {
             // A library may add an empty record by itself, and the user's line then fill it.
-            let is_by_library = caught.stack.last().and_then(|it| it.library.as_deref()).is_some_and(|it| it != STANDARD_LIBRARY);
+            let is_by_library =
+                caught.stack.last().and_then(|it| it.library.as_deref()).is_some_and(|it| it != STANDARD_LIBRARY);
             python::scope(gil, |scope| {
                 tracing.tripwires.retain_mut(|it| it.key != caught.key || (is_by_library && it.awaits_filling(scope)));
             });

@@ -143,12 +143,23 @@ impl Investigator {
             let (live, live_by_site) = (ledger.live().total(), ledger.live_by_site());
             let sites = ledger.changed_sites(last.map_or(&[], |last| &last.moment.live_by_site));
             sites.iter().take(METERED_SITES).for_each(|site| ledger.meter_site(site.id));
-            (Moment { micros: start, ticks: ledger.pace.ticks(), epoch: ledger.begin_investigation(), live, live_by_site, complete }, sites)
+            (
+                Moment {
+                    micros: start,
+                    ticks: ledger.pace.ticks(),
+                    epoch: ledger.begin_investigation(),
+                    live,
+                    live_by_site,
+                    complete,
+                },
+                sites,
+            )
         })?;
         let since = last.map(|last| last.moment.micros);
         let record = Investigation { micros: start, since, complete, sites, ..Investigation::default() };
         let steps = moment.ticks - last.map_or(0, |last| last.moment.ticks);
-        let mut begun = Begun { moment, record, steps, room, sharing: self.books.with(|ledger| ledger.read_sharing())? };
+        let mut begun =
+            Begun { moment, record, steps, room, sharing: self.books.with(|ledger| ledger.read_sharing())? };
         let obstacle = room.obstacle().or(self.cannot_confine.then(|| Failure::NotConfined.reason()));
         let flight =
             obstacle.map_or_else(|| Flight::start(gil, &self.brief(&begun), room).map_err(Failure::reason), Err);

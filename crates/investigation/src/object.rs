@@ -127,7 +127,8 @@ impl Object for Live<'_> {
     }
 
     fn member_name(self, value: Self) -> Option<String> {
-        let field = || self.fields()?.sequence_item(self.item_addresses().position(|it| it == value.address())?)?.text();
+        let field =
+            || self.fields()?.sequence_item(self.item_addresses().position(|it| it == value.address())?)?.text();
         self.0.member_name(value.0).or_else(field).or_else(|| {
             let (code, variables) = self.kept_frame()?;
             code.variable_name(variables.iter().position(|&address| address == value.address())?)
@@ -149,7 +150,8 @@ impl Object for Live<'_> {
         if field(c"__kwdefaults__").is_some() {
             return part.key_of(value)?.text().map(Hop::Default);
         }
-        let (code, position) = (self.0.attribute(c"__code__")?, part.item_addresses().position(|it| it == value.address())?);
+        let (code, position) =
+            (self.0.attribute(c"__code__")?, part.item_addresses().position(|it| it == value.address())?);
         if field(c"__closure__").is_some() {
             return code.attribute(c"co_freevars")?.sequence_item(position)?.text().map(Hop::Captured);
         }

@@ -42,8 +42,18 @@ enum Reading {
 
 impl Tripwire {
     pub(crate) fn new(key: &str, spot: &Spot, until: u64) -> Self {
-        let legs = if let Spot::Value(trail) | Spot::Filling(trail) = spot { trail.legs.len() } else { 0 };
-        Self { key: key.to_owned(), until, spot: spot.clone(), is_armed: false, reading: None, hints: vec![0; 1 + legs] }
+        let legs = match spot {
+            Spot::Value(trail) | Spot::Filling(trail) | Spot::Length { trail: Some(trail), .. } => trail.legs.len(),
+            Spot::Length { trail: None, .. } => 0,
+        };
+        Self {
+            key: key.to_owned(),
+            until,
+            spot: spot.clone(),
+            is_armed: false,
+            reading: None,
+            hints: vec![0; 1 + legs],
+        }
     }
 
     /// Its holder has just gained an item. Says whether this is to watch for that item's heavy part, which is not in yet.
@@ -55,12 +65,16 @@ impl Tripwire {
 
     pub(crate) fn has_tripped(&mut self, scope: &Scope, versions: Option<&mut Versions>) -> bool {
         let reading = match &self.spot {
-            &Spot::Length { of, least } => {
-                peek::length(of.address, of.kind).filter(|&it| it >= least).map(Reading::Length)
+            Spot::Length { of, least, trail } => {
+                let found = trail.as_ref().and_then(|trail| follow(scope, trail, &mut self.hints));
+                let address = found.map_or(of.address, |(_, collection)| collection.address());
+                peek::length(address, of.kind).filter(|length| length >= least).map(Reading::Length)
             }
             Spot::Value(trail) => follow(scope, trail, &mut self.hints)
                 .map(|(owner, value)| Reading::Value { owner, digest: digest(value, versions) }),
-            Spot::Filling(trail) if self.is_armed => Some(Reading::IsFilled(follow(scope, trail, &mut self.hints).is_some())),
+            Spot::Filling(trail) if self.is_armed => {
+                Some(Reading::IsFilled(follow(scope, trail, &mut self.hints).is_some()))
+            }
             Spot::Filling(_) => None,
         };
         match (std::mem::replace(&mut self.reading, reading), reading) {
@@ -100,5 +114,8 @@ fn digest(value: Obj<'_>, mut versions: Option<&mut Versions>) -> u64 {
     let states: Vec<_> = std::iter::once(value).chain(items.into_iter().flatten()).map(state).collect();
     // A long list that was made at its full length is filled in place.
     let filling = (value.first_word() <= MANY_ITEMS).then(|| value.item_addresses().fold(0, usize::wrapping_add));
-    FxBuildHasher.hash_one((states, filling, value.array_item_addresses(MANY_ITEMS)))
+    // An object may gain attributes.
+    let is_record = !value.is_sequence() && !value.is_dict() && value.is_collectable() && states[0].1.is_none();
+    let attributes = is_record.then(|| value.referents(0..FEW_ITEMS).len());
+    FxBuildHasher.hash_one((states, attributes, filling, value.array_item_addresses(MANY_ITEMS)))
 }

@@ -34,7 +34,14 @@ impl Stacks {
     /// The calling thread counts as the main one.
     pub(crate) fn new() -> Self {
         let thread = Thread::with_current(|thread| thread.map_or(0, Thread::id));
-        Self { current: Stack::new(true), thread, newest: thread, others: FxHashMap::default(), deep: FxHashMap::default(), last: None }
+        Self {
+            current: Stack::new(true),
+            thread,
+            newest: thread,
+            others: FxHashMap::default(),
+            deep: FxHashMap::default(),
+            last: None,
+        }
     }
 
     fn switch_to(&mut self, thread: u64) {
@@ -117,7 +124,8 @@ impl Ledger {
 
     /// The loops that a thread was in at its last look, outermost first.
     pub fn loops_of(&self, thread: u64) -> Vec<LoopId> {
-        let stack = if self.stacks.thread == thread { Some(&self.stacks.current) } else { self.stacks.others.get(&thread) };
+        let stack =
+            if self.stacks.thread == thread { Some(&self.stacks.current) } else { self.stacks.others.get(&thread) };
         stack.into_iter().flat_map(Stack::chain).map(|active| active.id).collect()
     }
 

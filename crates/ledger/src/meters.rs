@@ -21,7 +21,10 @@ pub struct Peeked {
 #[derive(PartialEq, Eq)]
 enum Subject {
     /// None once the collection has been found gone, since another may be given its address.
-    Items { key: String, collection: Option<Peeked> },
+    Items {
+        key: String,
+        collection: Option<Peeked>,
+    },
     Site(SiteId),
 }
 

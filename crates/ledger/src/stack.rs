@@ -214,7 +214,10 @@ impl Stack {
                     return (depth, turned.map(|it| it.id));
                 }
                 let own_calls = || self.own_loops(depth).first().filter(|it| it.call.is_some()).map(|it| it.id);
-                return (depth, self.caller_loop(depth, codes).or_else(own_calls).filter(|&id| self.may_infer_turn(id, loops)));
+                return (
+                    depth,
+                    self.caller_loop(depth, codes).or_else(own_calls).filter(|&id| self.may_infer_turn(id, loops)),
+                );
             }
             if place.offset > before {
                 return (depth, None);
@@ -234,7 +237,12 @@ impl Stack {
         let (depth, entry) = (active.depth?, &loops[active.id]);
         let (level, frame) = (&self.levels[depth], *frames.get(depth)?);
         let function = &codes[level.code];
-        (entry.user && !entry.computes() && !entry.shows_progress && !function.is_script && level.is_call(frame.place())).then_some(())?;
+        (entry.user
+            && !entry.computes()
+            && !entry.shows_progress
+            && !function.is_script
+            && level.is_call(frame.place()))
+        .then_some(())?;
         if Progress::of(frame, function, false).variables != level.progress.variables {
             loops.progressed(active.id);
             return None;

@@ -24,9 +24,12 @@ impl Ledger {
     }
 
     fn record_role(&mut self, id: LoopId) {
-        let (counts, computes, trains) = (self.loops[id].role == Role::Step, self.loops.computes(id), self.loops[id].trains());
+        let (counts, computes, trains) =
+            (self.loops[id].role == Role::Step, self.loops.computes(id), self.loops[id].trains());
         let role = Loop { id, counts, computes, trains, ..Loop::default() };
-        if self.loops[id].ticks == 0 || self.pace.followed.entry(id).or_default().recorded.replace(role.clone()).as_ref() == Some(&role) {
+        if self.loops[id].ticks == 0
+            || self.pace.followed.entry(id).or_default().recorded.replace(role.clone()).as_ref() == Some(&role)
+        {
             return;
         }
         let stack = &self.stacks.current;
@@ -100,9 +103,13 @@ impl Ledger {
             self.pace.ticks += 1;
             self.plan(id, now, &floor);
         }
-        if let Some(tick) =
-            self.pace.stretches.entry(id).or_default().add(Tick { loop_id: id, micros: now, floor, turns: 1, allocated: self.allocated })
-        {
+        if let Some(tick) = self.pace.stretches.entry(id).or_default().add(Tick {
+            loop_id: id,
+            micros: now,
+            floor,
+            turns: 1,
+            allocated: self.allocated,
+        }) {
             self.writer.tick(tick);
         }
         let wanted = self.pace.wants_safe_point();

@@ -29,7 +29,12 @@ fn mends(live: Option<(Kind, &str)>, diff: &str) -> bool {
     let findings = live.map_or_else(checked, |(kind, holder)| {
         let marked = original.lines().position(|line| line.ends_with("# here")).unwrap() as u32 + 1;
         let location = Location { file: "train.py".into(), line: marked, ..Location::default() };
-        vec![Finding { kind, holder_names: leakline_check::names_in(holder), location: Some(location), ..Finding::default() }]
+        vec![Finding {
+            kind,
+            holder_names: leakline_check::names_in(holder),
+            location: Some(location),
+            ..Finding::default()
+        }]
     });
     assert!(!findings.is_empty());
     let plan = plan(&findings, folder.path());

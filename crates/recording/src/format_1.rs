@@ -80,8 +80,10 @@ impl Migration {
             *self.suspects.entry(holder.key.clone()).or_default() |= !saw_all;
         }
         let is_missing = |key: &String| investigation.holders.iter().all(|holder| holder.key != *key);
-        let missing = self.suspects.iter().filter(|&(key, &is_users)| had_room && (is_users || saw_all) && is_missing(key));
-        investigation.remeasured = missing.map(|(key, _)| Remeasured { key: key.clone(), growth: Some(0), young: 0 }).collect();
+        let missing =
+            self.suspects.iter().filter(|&(key, &is_users)| had_room && (is_users || saw_all) && is_missing(key));
+        investigation.remeasured =
+            missing.map(|(key, _)| Remeasured { key: key.clone(), growth: Some(0), young: 0 }).collect();
     }
 
     fn number(&mut self, site: Option<&mut Json>) {

@@ -101,7 +101,10 @@ impl Stream {
         let mut frames = Frames::new(source, length);
         let mut migration = (version == 1).then(Migration::default);
         for _ in 0..most_parts {
-            if !frames.advance(|tag, payload| stream.take(tag, payload, migration.as_mut()).is_some()).map_err(failed)? {
+            if !frames
+                .advance(|tag, payload| stream.take(tag, payload, migration.as_mut()).is_some())
+                .map_err(failed)?
+            {
                 break;
             }
         }

@@ -194,7 +194,11 @@ impl Loops {
     /// False while the loop may still prove to be a part of the first step of the loop around it.
     pub fn is_settled(&self, id: LoopId) -> bool {
         let (entry, parent) = (&self[id], &self[self[id].parent]);
-        entry.within & (FETCH | BACKWARD) != 0 || !parent.user || parent.is_calls() || parent.turns > 0 || entry.turns > 64 * SHORT
+        entry.within & (FETCH | BACKWARD) != 0
+            || !parent.user
+            || parent.is_calls()
+            || parent.turns > 0
+            || entry.turns > 64 * SHORT
     }
 
     pub fn steps(&self) -> u64 {
@@ -303,9 +307,12 @@ impl Loops {
         // A loop over epochs leaves all the work to the loop inside it, which does some in each of its turns.
         let does_the_work = |&child: &LoopId| {
             let child = &self[child];
-            child.user && child.busy_turns >= 2 * entry.turns && 2 * (entry.blocks.saturating_sub(child.blocks)) < entry.turns
+            child.user
+                && child.busy_turns >= 2 * entry.turns
+                && 2 * (entry.blocks.saturating_sub(child.blocks)) < entry.turns
         };
-        let counts_epochs = entry.user && entry.turns > 0 && !entry.is_calls() && entry.children.iter().any(does_the_work);
+        let counts_epochs =
+            entry.user && entry.turns > 0 && !entry.is_calls() && entry.children.iter().any(does_the_work);
         // An event loop enters its loop over what is ready anew for each request.
         let turns = if entry.user { entry.turns } else { entry.turns.max(entry.begun.saturating_sub(1)) };
         let is_long = runs_user_code && entry.within & FETCH == 0 && turns >= SHORT;
@@ -315,7 +322,12 @@ impl Loops {
         if !settled {
             for &child in &entry.children {
                 let is_longer = self[child].turns > SHORT / 2 * (turns + 1) || (counts_epochs && does_the_work(&child));
-                if !runs_user_code || turns == 0 && !entry.user || is_wrapper || is_longer || self[child].within & FETCH != 0 {
+                if !runs_user_code
+                    || turns == 0 && !entry.user
+                    || is_wrapper
+                    || is_longer
+                    || self[child].within & FETCH != 0
+                {
                     deeper |= self.choose_without_model(child, roles);
                 }
             }

@@ -26,7 +26,8 @@ fn size(garbage: &Garbage) -> f64 {
 
 pub(crate) fn judge<'a>(tracks: &Tracks<'a>, holders: &[Judged<'_>], space: Space) -> Option<Pile<'a>> {
     let (process, thresholds) = (tracks.process, tracks.thresholds);
-    let in_space = |garbage: &&Garbage| garbage.allocated.as_ref().map_or(Space::Host, |it| Space::of(it.memory)) == space;
+    let in_space =
+        |garbage: &&Garbage| garbage.allocated.as_ref().map_or(Space::Host, |it| Space::of(it.memory)) == space;
     let complete = || process.stream.investigations.iter().filter(|it| it.complete && it.objects > 0);
     let piles = complete().filter_map(|it| Some((it.micros, it.garbage.as_ref().filter(in_space)?)));
     let (micros, garbage) = piles.max_by(|one, other| size(one.1).total_cmp(&size(other.1)))?;
@@ -38,7 +39,11 @@ pub(crate) fn judge<'a>(tracks: &Tracks<'a>, holders: &[Judged<'_>], space: Spac
     let is_as_large = |other: f64| other >= size(garbage) * (1.0 - thresholds.trimmed_share);
     let stands_still = matches!(sizes[..], [first, second, ..] if is_as_large(first) && is_as_large(second));
     let climb = climb_by_site(tracks, garbage, step).unwrap_or_else(|| {
-        if stands_still { Climb { height: 0.0, rate: 0.0 } } else { climb_by_floor(tracks, holders, stage, garbage, step, space) }
+        if stands_still {
+            Climb { height: 0.0, rate: 0.0 }
+        } else {
+            climb_by_floor(tracks, holders, stage, garbage, step, space)
+        }
     });
     let rule = if climb.height >= thresholds.least_garbage { Rule::PilesUp } else { Rule::Small };
     let course = Course { stage: Some(stage), ..Course::UNKNOWN };

@@ -53,9 +53,14 @@ impl<'a> Measure<'a> {
     fn by_items(track: &'a HolderTrack<'a>, since: f64, items_per_step: f64) -> Option<Self> {
         let gains = || track.sightings().filter(|(_, holder)| holder.items_added > 0);
         let typical = gains().filter(|(interval, holder)| interval.to > since && !holder.is_new);
-        let chosen: Vec<_> = if typical.clone().next().is_some() { typical.collect() } else { vec![gains().next_back()?] };
+        let chosen: Vec<_> =
+            if typical.clone().next().is_some() { typical.collect() } else { vec![gains().next_back()?] };
         let items: f64 = chosen.iter().map(|(_, holder)| holder.items_added as f64).sum();
-        Some(Self { track, intervals: chosen.into_iter().map(|(interval, _)| interval).collect(), steps: items / items_per_step })
+        Some(Self {
+            track,
+            intervals: chosen.into_iter().map(|(interval, _)| interval).collect(),
+            steps: items / items_per_step,
+        })
     }
 
     fn per_step(&self, amount: impl Fn(&Interval<'_>) -> f64) -> f64 {
@@ -67,7 +72,8 @@ impl<'a> Measure<'a> {
         // The census misses what is handed to native code some steps after it was made. Two proofs do not.
         let between_proofs = || {
             let mut proofs = self.track.intervals.iter().filter(|it| it.freed(space) > Some(0.0));
-            let (first, last) = proofs.next().zip(proofs.next_back()).filter(|_| self.track.holder.kind == HolderKind::Native)?;
+            let (first, last) =
+                proofs.next().zip(proofs.next_back()).filter(|_| self.track.holder.kind == HolderKind::Native)?;
             Some((last.freed(space)? - first.freed(space)?) / (last.to - first.to).max(1.0))
         };
         between_proofs().map_or(counted, |proven| proven.max(counted))
@@ -118,7 +124,9 @@ fn is_made_anew(judged: &Judged<'_>) -> bool {
 fn is_batch(judged: &Judged<'_>) -> bool {
     let holder = judged.track.holder;
     let is_fetched = holder.allocated.as_ref().is_some_and(|site| site.phase == Phase::Loader);
-    is_made_anew(judged) && holder.value.shape.is_some() && (is_fetched || matches!(holder.path.hops[..], [Hop::Temporary(_)]))
+    is_made_anew(judged)
+        && holder.value.shape.is_some()
+        && (is_fetched || matches!(holder.path.hops[..], [Hop::Temporary(_)]))
 }
 
 fn judge_one<'a>(tracks: &'a Tracks<'a>, track: &'a HolderTrack<'a>) -> Judged<'a> {
@@ -140,7 +148,9 @@ fn judge_one<'a>(tracks: &'a Tracks<'a>, track: &'a HolderTrack<'a>) -> Judged<'
     let rate = measure.rate(space);
     let (kind, growth) = (kind_of(track, space), rate * (until - since).max(1.0));
     let items_per_step = measure.per_step(|it| it.holder.map_or(0.0, |holder| holder.items_added as f64));
-    let bound = holder.capacity.filter(|&most| holder.kind == HolderKind::Collection && holder.items <= most && items_per_step > 0.0);
+    let bound = holder
+        .capacity
+        .filter(|&most| holder.kind == HolderKind::Collection && holder.items <= most && items_per_step > 0.0);
     let ceiling = bound.map(|most| most as f64 * rate / items_per_step);
     let least_rate_is_waived = matches!(kind, Kind::Graph | Kind::Resource);
     let rules = [
@@ -161,7 +171,8 @@ fn measure<'a>(track: &'a HolderTrack<'a>, witnesses: &[Witness<'a>], since: f64
         _ => None,
     };
     let mut by_censuses = Measure::by_censuses(track, since);
-    let is_whole = by_censuses.intervals.first().is_some_and(|first| !std::ptr::eq(*first, &raw const track.intervals[0]));
+    let is_whole =
+        by_censuses.intervals.first().is_some_and(|first| !std::ptr::eq(*first, &raw const track.intervals[0]));
     let by_items = rise_of(Source::Items);
     // With one comparison, in which it began at some unknown step, its site knows the pace better.
     if let Some(site) = rise_of(Source::Site).filter(|site| !is_whole && site.rate > by_censuses.rate(space)) {
@@ -176,16 +187,20 @@ fn replaced(tracks: &Tracks<'_>, track: &HolderTrack<'_>, witnesses: &[Witness<'
     let thresholds = tracks.thresholds;
     // What is gone after its loop went with its function.
     let counts = |it: &&Interval<'_>| it.to > it.from && (it.growth.is_some() || it.investigation.micros <= window.to);
-    let compared: Vec<&Interval<'_>> = track.intervals.iter().skip(usize::from(track.intervals[0].is_new())).filter(counts).collect();
+    let compared: Vec<&Interval<'_>> =
+        track.intervals.iter().skip(usize::from(track.intervals[0].is_new())).filter(counts).collect();
     let keeps_the_old = !compared.is_empty() && !compared.iter().any(|it| it.let_go(thresholds) || it.is_new());
     (witnesses[0].source == Source::Weight && !keeps_the_old).then_some(())?;
-    let rates: Vec<f64> = compared.iter().map(|it| it.growth.filter(|_| !it.is_new()).unwrap_or(0.0) / it.steps()).collect();
+    let rates: Vec<f64> =
+        compared.iter().map(|it| it.growth.filter(|_| !it.is_new()).unwrap_or(0.0) / it.steps()).collect();
     let is_steady = match rates[..] {
         [.., earlier, later] => earlier.max(later) < thresholds.same_rate * earlier.min(later),
         _ => false,
     };
     let is_vouched_for = witnesses[1..].iter().any(|it| it.course.shape.growing().is_some());
-    let is_leak = is_steady && rates.iter().all(|&rate| rate > 0.0) && (is_vouched_for || rates.len() as f64 >= thresholds.least_moves);
+    let is_leak = is_steady
+        && rates.iter().all(|&rate| rate > 0.0)
+        && (is_vouched_for || rates.len() as f64 >= thresholds.least_moves);
     (!is_leak).then(|| Reason::new(Rule::Replaced, track.holder.bytes as f64))
 }
 

@@ -109,7 +109,8 @@ pub(crate) struct Assessment {
 impl Assessment {
     /// A leak needs a reason for it and none against.
     pub(crate) fn of(reasons: impl IntoIterator<Item = Option<Reason>>, settings: &Settings) -> Self {
-        let reasons: Vec<Reason> = reasons.into_iter().flatten().filter(|it| Some(it.rule) != settings.without).collect();
+        let reasons: Vec<Reason> =
+            reasons.into_iter().flatten().filter(|it| Some(it.rule) != settings.without).collect();
         let outcome = reasons.iter().map(|reason| reason.rule.calls_for()).min().unwrap_or(Outcome::Undecided);
         Self { reasons, outcome }
     }

@@ -50,8 +50,16 @@ impl Risen<'_> {
         Reason::new(rule, self.rise.growth)
     }
 
-    fn judged<'a, const N: usize>(&self, tracks: &Tracks<'_>, part: Part<'a>, reasons: [Option<Reason>; N]) -> Drift<'a> {
-        let common = [Reason::of_shape(Source::Resident, self.course.shape), super::by_its_loop(tracks, self.course, self.rise.growth)];
+    fn judged<'a, const N: usize>(
+        &self,
+        tracks: &Tracks<'_>,
+        part: Part<'a>,
+        reasons: [Option<Reason>; N],
+    ) -> Drift<'a> {
+        let common = [
+            Reason::of_shape(Source::Resident, self.course.shape),
+            super::by_its_loop(tracks, self.course, self.rise.growth),
+        ];
         let assessment = Assessment::of(common.into_iter().chain(reasons), tracks.settings);
         Drift { part, rise: self.rise, window: self.window, assessment }
     }
@@ -59,7 +67,12 @@ impl Risen<'_> {
 
 /// `live_rate` is the growth of live host memory, by the books.
 pub(crate) fn judge<'a>(tracks: &'a Tracks<'a>, holders: &'a [Judged<'a>], live_rate: f64) -> Vec<Drift<'a>> {
-    let all = [fragments(tracks, holders, live_rate), mapped(tracks, live_rate), copied(tracks), unaccounted(tracks, live_rate)];
+    let all = [
+        fragments(tracks, holders, live_rate),
+        mapped(tracks, live_rate),
+        copied(tracks),
+        unaccounted(tracks, live_rate),
+    ];
     all.into_iter().flatten().collect()
 }
 
@@ -111,8 +124,11 @@ fn copied<'a>(tracks: &'a Tracks<'a>) -> Option<Drift<'a>> {
         let is_old = it.holder.items_added == 0 && it.holder.bytes as f64 > risen.rise.growth * thresholds.most_of;
         is_old && copied_per_step(it) * thresholds.same_rate > risen.rise.rate
     };
-    let container =
-        tracks.touched.iter().filter(explains).max_by(|one, other| copied_per_step(one).total_cmp(&copied_per_step(other)));
+    let container = tracks
+        .touched
+        .iter()
+        .filter(explains)
+        .max_by(|one, other| copied_per_step(one).total_cmp(&copied_per_step(other)));
     // Without a container, it is the process's own blocks that land on its parent's pages.
     let reasons = [
         risen.small_if(tracks, thresholds.least_rate, thresholds.least_copied),

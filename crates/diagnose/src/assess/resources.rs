@@ -22,12 +22,15 @@ pub(crate) struct Resource<'a> {
 
 pub(crate) fn judge<'a>(tracks: &Tracks<'_>, holders: &'a [Judged<'a>], source: Source) -> Option<Resource<'a>> {
     let (thresholds, of_threads) = (tracks.thresholds, source == Source::Threads);
-    let count = |gauge: &Gauge| Some(if of_threads { gauge.resident.threads } else { gauge.resident.descriptors } as f64);
+    let count =
+        |gauge: &Gauge| Some(if of_threads { gauge.resident.threads } else { gauge.resident.descriptors } as f64);
     let course = tracks.gauge_course(count);
     let (Shape::Growing(rise) | Shape::Levelled(rise)) = course.shape else { return None };
     let is_in_step = |it: &&Judged<'_>| match it.track.holder.kind {
         HolderKind::Threads => of_threads,
-        HolderKind::Collection => (1.0 / thresholds.same_rate..=thresholds.same_rate).contains(&(it.items_per_step() / rise.rate)),
+        HolderKind::Collection => {
+            (1.0 / thresholds.same_rate..=thresholds.same_rate).contains(&(it.items_per_step() / rise.rate))
+        }
         _ => false,
     };
     let mut in_step = holders.iter().filter(|it| it.is_growing()).filter(is_in_step);

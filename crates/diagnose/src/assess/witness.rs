@@ -37,7 +37,8 @@ pub(super) fn of<'a>(tracks: &Tracks<'a>, track: &HolderTrack<'a>, space: Space,
     if track.holder.kind == HolderKind::Threads {
         return vec![witness(Source::Threads, tracks.gauge_course(|gauge| Some(gauge.resident.threads as f64)))];
     }
-    let is_as_fast = |course: Course<'_>| course.shape.growing().is_some_and(|it| it.rate * thresholds.same_rate >= rate);
+    let is_as_fast =
+        |course: Course<'_>| course.shape.growing().is_some_and(|it| it.rate * thresholds.same_rate >= rate);
     let live = track.allocated().and_then(|site| tracks.sites.get(&site.id)).map_or(&[][..], |site| &site.live);
     let site = tracks.course(live, Density::Dense);
     let weight = tracks.course(&track.weights(), Density::Sparse);
@@ -57,10 +58,13 @@ pub(super) fn of<'a>(tracks: &Tracks<'a>, track: &HolderTrack<'a>, space: Space,
     }
 
     // A site also allocates for others, and small blocks are only sampled.
-    let site_could_show_it = live.first().zip(live.last()).is_some_and(|(first, last)| {
-        rate * (last.step - first.step) >= thresholds.least_unheld
-    });
-    let is_swamped = only_gained && track.intervals.len() > 1 && matches!(site.shape, Shape::Periodic { swing } if swing > track.holder.bytes as f64 * thresholds.last_tooth);
+    let site_could_show_it = live
+        .first()
+        .zip(live.last())
+        .is_some_and(|(first, last)| rate * (last.step - first.step) >= thresholds.least_unheld);
+    let is_swamped = only_gained
+        && track.intervals.len() > 1
+        && matches!(site.shape, Shape::Periodic { swing } if swing > track.holder.bytes as f64 * thresholds.last_tooth);
     let second = if site.shape != Shape::TooFew && (is_as_fast(site) || (site_could_show_it && !is_swamped)) {
         let is_another = site.shape.growing().is_some() && !is_as_fast(site);
         Some(witness(Source::Site, if is_another { Course { shape: Shape::Flat, ..site } } else { site }))
@@ -72,13 +76,16 @@ pub(super) fn of<'a>(tracks: &Tracks<'a>, track: &HolderTrack<'a>, space: Space,
         match () {
             () if is_as_fast(floor) => Some(witness(Source::Floor, floor)),
             () if is_as_fast(since) => Some(witness(Source::Floor, since)),
-            () if is_long && since.shape != Shape::TooFew => Some(witness(Source::Floor, Course { shape: Shape::Flat, ..since })),
+            () if is_long && since.shape != Shape::TooFew => {
+                Some(witness(Source::Floor, Course { shape: Shape::Flat, ..since }))
+            }
             () => None,
         }
     };
     // Where the censuses are too few to show a shape, another series can vouch only for what the last of them saw.
     let later = Window { from: last_gain.investigation.micros, ..tracks.process.active() };
     let is_current = tracks.comparisons(later).all(|it| it.micros > later.to);
-    let has_no_voice = |it: &Witness<'_>| weight.shape == Shape::TooFew && !is_current && it.course.shape.growing().is_some();
+    let has_no_voice =
+        |it: &Witness<'_>| weight.shape == Shape::TooFew && !is_current && it.course.shape.growing().is_some();
     [witness(Source::Weight, weight)].into_iter().chain(second.filter(|it| !has_no_voice(it))).collect()
 }

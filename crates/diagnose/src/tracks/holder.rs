@@ -125,7 +125,8 @@ impl<'a> HolderTrack<'a> {
     }
 
     fn add_items(&mut self, process: &Probed) {
-        let meters = process.stream.meters.iter().filter(|it| matches!(&it.of, Metered::Items(key) if self.has_key(key)));
+        let meters =
+            process.stream.meters.iter().filter(|it| matches!(&it.of, Metered::Items(key) if self.has_key(key)));
         let Ok([meter]) = <[_; 1]>::try_from(meters.collect::<Vec<_>>()) else { return };
         let is_one = self.sightings().all(|(_, holder)| holder.members == 1);
         let mut items = process.metered.get(&meter.id).filter(|_| is_one).cloned().unwrap_or_default();
@@ -135,7 +136,9 @@ impl<'a> HolderTrack<'a> {
             let before = (holder.items as f64 - holder.items_added as f64, interval.from);
             let counts = (!holder.is_new).then_some(before).into_iter().chain([(holder.items as f64, interval.to)]);
             let mut earlier = Vec::new();
-            counts.filter(|&(_, step)| step < start).for_each(|(value, step)| extend(&mut earlier, Sample { step, value }));
+            counts
+                .filter(|&(_, step)| step < start)
+                .for_each(|(value, step)| extend(&mut earlier, Sample { step, value }));
             items.splice(0..0, earlier);
         }
         self.items = items;
@@ -164,12 +167,7 @@ pub(super) fn join<'a>(process: &'a Probed, list: fn(&Investigation) -> &[Holder
                     track.intervals.push(interval);
                     track.holder = holder;
                 }
-                None => tracks.push(HolderTrack {
-                    holder,
-                    intervals: vec![interval],
-                    items: Vec::new(),
-                    caught: None,
-                }),
+                None => tracks.push(HolderTrack { holder, intervals: vec![interval], items: Vec::new(), caught: None }),
             }
         }
         settle_hand_overs(&mut tracks, investigation);
@@ -177,10 +175,21 @@ pub(super) fn join<'a>(process: &'a Probed, list: fn(&Investigation) -> &[Holder
             let (growth, young) = (again.growth.map(|growth| growth as f64), again.young as f64);
             // After the last step, functions have returned and the program may have tidied up.
             let is_too_late = |it: &HolderTrack<'_>| {
-                investigation.micros > process.active().to && (growth < Some(0.0) || it.holder.path.root != Root::Module)
+                investigation.micros > process.active().to
+                    && (growth < Some(0.0) || it.holder.path.root != Root::Module)
             };
-            if let Some(track) = tracks.iter_mut().find(|it| is_open(it) && it.holder.key == again.key && !is_too_late(it)) {
-                track.intervals.push(Interval { investigation, from, to, holder: None, growth, young, handed_over: 0.0 });
+            if let Some(track) =
+                tracks.iter_mut().find(|it| is_open(it) && it.holder.key == again.key && !is_too_late(it))
+            {
+                track.intervals.push(Interval {
+                    investigation,
+                    from,
+                    to,
+                    holder: None,
+                    growth,
+                    young,
+                    handed_over: 0.0,
+                });
             }
         }
     }
@@ -191,11 +200,12 @@ pub(super) fn join<'a>(process: &'a Probed, list: fn(&Investigation) -> &[Holder
     for at in 0..tracks.len() {
         let holder = tracks[at].holder;
         // The line that adds lists to a dict most often fills them too.
-        let is_its_dict = |it: &&HolderTrack<'_>| {
-            let is_item = holder.kind == HolderKind::Collection && holder.path.hops.len() == it.holder.path.hops.len() + 1;
-            is_item && is_inside(it.holder, holder)
+        let is_kin = |it: &&HolderTrack<'_>| {
+            let is_its_dict = is_inside(it.holder, holder) && holder.path.hops.len() == it.holder.path.hops.len() + 1;
+            [holder.kind, it.holder.kind] == [HolderKind::Collection; 2]
+                && (is_its_dict || is_inside(holder, it.holder))
         };
-        tracks[at].caught = tracks[at].caught.or_else(|| tracks.iter().filter(is_its_dict).find_map(|outer| outer.caught));
+        tracks[at].caught = tracks[at].caught.or_else(|| tracks.iter().filter(is_kin).find_map(|kin| kin.caught));
         if tracks.iter().any(|inner| is_inside(holder, inner.holder)) {
             tracks[at].take_in_its_items_growth();
         }
@@ -207,7 +217,8 @@ pub(super) fn join<'a>(process: &'a Probed, list: fn(&Investigation) -> &[Holder
 /// next does not charge it again. So the variable seems to grow, and the collection gets heavier without growing.
 fn settle_hand_overs(tracks: &mut [HolderTrack<'_>], investigation: &Investigation) {
     let unbooked = |track: &HolderTrack<'_>| {
-        let (now, before) = track.intervals.split_last().filter(|it| std::ptr::eq(it.0.investigation, investigation))?;
+        let (now, before) =
+            track.intervals.split_last().filter(|it| std::ptr::eq(it.0.investigation, investigation))?;
         let earlier = before.iter().rev().find(|it| it.growth != Some(0.0))?.holder.filter(|it| it.members == 1)?;
         let holder = now.holder.filter(|it| it.members == 1 && !it.is_new)?;
         let inner = investigation.holders.iter().filter(|it| holder.path.leads_to(&it.path));
@@ -217,7 +228,8 @@ fn settle_hand_overs(tracks: &mut [HolderTrack<'_>], investigation: &Investigati
     for kind in [HolderKind::Slot, HolderKind::Collection] {
         for track in tracks.iter_mut().filter(|it| it.holder.kind == kind) {
             let (Some(unbooked), Some(now)) = (unbooked(track), track.intervals.last_mut()) else { continue };
-            now.handed_over = if kind == HolderKind::Slot { unbooked.min(0.0) } else { unbooked.min(passed_on).max(0.0) };
+            now.handed_over =
+                if kind == HolderKind::Slot { unbooked.min(0.0) } else { unbooked.min(passed_on).max(0.0) };
             now.growth = now.growth.map(|growth| growth + now.handed_over);
             passed_on -= now.handed_over;
         }

@@ -82,7 +82,9 @@ impl<'a> Tracks<'a> {
             holders: holder::join(process, |it| &it.holders),
             touched: holder::join(process, |it| &it.touched),
             sites,
-            loops: long.map(|step_loop| Stage { step_loop, role: step_loop.role(&process.loops, thresholds) }).collect(),
+            loops: long
+                .map(|step_loop| Stage { step_loop, role: step_loop.role(&process.loops, thresholds) })
+                .collect(),
         }
     }
 
@@ -93,7 +95,9 @@ impl<'a> Tracks<'a> {
             let shape = |from| Shape::of(between(series, from, last), density, self.thresholds);
             // One tooth of a saw may fill a whole loop.
             match shape(first) {
-                own @ Shape::Growing(_) => Some(shape(0.0)).filter(|it| matches!(it, Shape::Periodic { .. })).unwrap_or(own),
+                own @ Shape::Growing(_) => {
+                    Some(shape(0.0)).filter(|it| matches!(it, Shape::Periodic { .. })).unwrap_or(own)
+                }
                 own => own,
             }
         })
@@ -146,14 +150,19 @@ impl<'a> Tracks<'a> {
     }
 
     /// The investigations that compare two moments, of which at least one is in `window`.
-    pub(crate) fn comparisons(&self, window: Window) -> impl DoubleEndedIterator<Item = &'a Investigation> + Clone + use<'a> {
-        let touches = move |it: &&Investigation| it.since.is_some_and(|since| since <= window.to) && it.micros > window.from;
+    pub(crate) fn comparisons(
+        &self,
+        window: Window,
+    ) -> impl DoubleEndedIterator<Item = &'a Investigation> + Clone + use<'a> {
+        let touches =
+            move |it: &&Investigation| it.since.is_some_and(|since| since <= window.to) && it.micros > window.from;
         self.process.stream.investigations.iter().filter(|it| it.objects > 0).filter(touches)
     }
 
     pub(crate) fn spaces(&self) -> Vec<Space> {
         let devices = self.process.stream.gauges.iter().flat_map(|gauge| &gauge.live.devices);
-        let mut spaces: Vec<Space> = devices.map(|it| Space::Device(it.0)).chain([Space::Shared, Space::Host]).collect();
+        let mut spaces: Vec<Space> =
+            devices.map(|it| Space::Device(it.0)).chain([Space::Shared, Space::Host]).collect();
         spaces.sort_unstable();
         spaces.dedup();
         spaces

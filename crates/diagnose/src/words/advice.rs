@@ -30,15 +30,21 @@ pub(super) fn held(track: &HolderTrack<'_>, name: &str, kind: Kind, lets_go: boo
     let packages: Vec<&str> = imports.chain(keepers).map(String::as_str).collect();
     match (kind, facts::about(holder, &packages), holder.path.hops.last()) {
         (Kind::Fragmentation, ..) => Words::new(
-            format!("The blocks that {name} keeps are small, but each lands in the space of a large temporary that was just freed. malloc can then neither reuse that space for the next one nor return it."),
+            format!(
+                "The blocks that {name} keeps are small, but each lands in the space of a large temporary that was just freed. malloc can then neither reuse that space for the next one nor return it."
+            ),
             "Keep Python numbers (`.item()`, `.tolist()`), or write into one tensor that is allocated before the loop.",
         ),
         (Kind::CopyOnWrite, ..) => Words::new(
-            format!("A forked worker shares {name} with its parent until it reads an item. Reading changes the item's reference count, so the kernel copies its page, and each worker ends up with its own copy."),
+            format!(
+                "A forked worker shares {name} with its parent until it reads an item. Reading changes the item's reference count, so the kernel copies its page, and each worker ends up with its own copy."
+            ),
             format!("Store {name} as one NumPy array or tensor, whose items have no reference counts."),
         ),
         (Kind::SharedMemory, ..) => Words::new(
-            format!("Batches from DataLoader workers arrive in shared memory. Each one that {name} keeps, even through a small slice, keeps its whole segment and an open file."),
+            format!(
+                "Batches from DataLoader workers arrive in shared memory. Each one that {name} keeps, even through a small slice, keeps its whole segment and an open file."
+            ),
             "Keep a `.clone()` of the part that you need.",
         ),
         _ if holder.kind == HolderKind::Native => held_natively(holder),
@@ -52,13 +58,19 @@ pub(super) fn held(track: &HolderTrack<'_>, name: &str, kind: Kind, lets_go: boo
             "Use a generator and loop over it, so that each result can go when it has been used.",
         ),
         _ if facts::holds_frames(holder) => Words::new(
-            format!("{name} keeps exceptions. Each one's traceback keeps the frames that it passed through, with all of their tensors."),
+            format!(
+                "{name} keeps exceptions. Each one's traceback keeps the frames that it passed through, with all of their tensors."
+            ),
             "Keep `str(error)` instead of the exception.",
         ),
         (Kind::Graph, ..) => graph(holder, name),
         (.., Some(Hop::Default(parameter))) => Words::new(
-            format!("A default value is made once, when its function is defined, so every call adds to the same `{parameter}`."),
-            format!("Make the default `None` and start a new `{parameter}` in the function, or bound it if it is meant as a cache."),
+            format!(
+                "A default value is made once, when its function is defined, so every call adds to the same `{parameter}`."
+            ),
+            format!(
+                "Make the default `None` and start a new `{parameter}` in the function, or bound it if it is meant as a cache."
+            ),
         ),
         _ => values(holder, name, lets_go, in_worker),
     }
@@ -72,7 +84,9 @@ fn graph(holder: &Holder, name: &str) -> Words {
     };
     match holder.kind {
         HolderKind::Slot => Words::new(
-            format!("{name} is computed from its own earlier value while gradients are on, so it holds the autograd graph of every step so far, {cost}."),
+            format!(
+                "{name} is computed from its own earlier value while gradients are on, so it holds the autograd graph of every step so far, {cost}."
+            ),
             "Cut the chain: use `.detach()` on what goes into it, or `.item()` if it is only a number, or update it under `torch.no_grad()`.",
         ),
         _ => Words::new(
@@ -86,21 +100,31 @@ fn values(holder: &Holder, name: &str, lets_go: bool, in_worker: bool) -> Words 
     let place = if in_worker { ", and each worker has its own" } else { "" };
     match (holder.view, holder.kind) {
         (Some(View { own_bytes, kept_bytes }), _) => Words::new(
-            format!("Each item in {name} is a view: its own data is {}, but it keeps the {} that it was cut from.", units::bytes(own_bytes), units::bytes(kept_bytes)),
+            format!(
+                "Each item in {name} is a view: its own data is {}, but it keeps the {} that it was cut from.",
+                units::bytes(own_bytes),
+                units::bytes(kept_bytes)
+            ),
             "Keep a copy of the small part: `.clone()` for a tensor, `.copy()` for an array.",
         ),
         (_, HolderKind::Members) => Words::new(
-            format!("The objects stay alive, and each keeps what it loads the first time that it is used ({name}){place}."),
+            format!(
+                "The objects stay alive, and each keeps what it loads the first time that it is used ({name}){place}."
+            ),
             "Keep only what is needed to load them, such as paths, and load each one where it is used.",
         ),
         (_, HolderKind::Collection) if lets_go => Words::new(
             format!("{name} is a backlog: items are added faster than they are taken out{place}."),
             "Make what adds to it wait, as with `queue.Queue(maxsize=...)`, or drop the oldest items, as with `collections.deque(maxlen=...)`.",
         ),
-        (_, HolderKind::Collection) if holder.through.iter().any(|name| name == "dict") && holder.value.type_name != "list" => Words::new(
-            format!("{name} gains new keys and was not seen to lose one{place}."),
-            "Drop each entry when it has been used, or bound the cache, for instance with `functools.lru_cache(maxsize=...)`.",
-        ),
+        (_, HolderKind::Collection)
+            if holder.through.iter().any(|name| name == "dict") && holder.value.type_name != "list" =>
+        {
+            Words::new(
+                format!("{name} gains new keys and was not seen to lose one{place}."),
+                "Drop each entry when it has been used, or bound the cache, for instance with `functools.lru_cache(maxsize=...)`.",
+            )
+        }
         (_, HolderKind::Collection) => Words::new(
             format!("{name} outlives the step and is only ever added to{place}."),
             "Start it afresh each step or each epoch, bound it with `collections.deque(maxlen=...)`, or keep a running total in place of the values.",
@@ -123,7 +147,10 @@ fn held_natively(holder: &Holder) -> Words {
             "Have a pack hook return `tensor.detach()`, and let a hook refer to its own tensor, or to that tensor's owner, only through a `weakref`.",
         ),
         Some(callback) => Words::new(
-            format!("`{}` is registered again and again with native code, such as `atexit`, which keeps each one with all that it refers to.", callback.name),
+            format!(
+                "`{}` is registered again and again with native code, such as `atexit`, which keeps each one with all that it refers to.",
+                callback.name
+            ),
             "Unregister it when its object is done with, or let it refer to that object through a `weakref`.",
         ),
         None => Words::new(
@@ -139,7 +166,9 @@ pub(super) fn unheld(site: Option<&Site>, kind: Kind) -> Words {
     let library = file.unwrap_or("A native library");
     match (kind, file.and_then(facts::native)) {
         (Kind::Native, Some(Native::TorchKernels)) if in_operator => Words::new(
-            format!("The usual cause is that PyTorch's CPU kernels (oneDNN, in {library}) build a plan for each new input shape and cache it, up to about a thousand for each cache."),
+            format!(
+                "The usual cause is that PyTorch's CPU kernels (oneDNN, in {library}) build a plan for each new input shape and cache it, up to about a thousand for each cache."
+            ),
             "Pad or bucket the inputs to a few shapes, or set `ONEDNN_PRIMITIVE_CACHE_CAPACITY` and `LRU_CACHE_CAPACITY` to a small number.",
         ),
         (Kind::Native, Some(Native::ForeignCalls)) => Words::new(
@@ -176,7 +205,8 @@ pub(super) fn hops_of(links: &[Link]) -> impl Iterator<Item = &Hop> {
 }
 
 pub(super) fn garbage(garbage: &Garbage, cycle: &[Link], height: f64) -> Words {
-    let reason = if garbage.collector_off { "`gc.disable()` has turned it off" } else { "It counts objects, not bytes" };
+    let reason =
+        if garbage.collector_off { "`gc.disable()` has turned it off" } else { "It counts objects, not bytes" };
     let why = format!(
         "These objects refer to each other, so they outlive the step that made them and wait for Python's cycle \
          collector. {reason}, and let {} pile up.",
@@ -185,7 +215,9 @@ pub(super) fn garbage(garbage: &Garbage, cycle: &[Link], height: f64) -> Words {
     let is_function = |link: &Link| link.value().is_some_and(|value| value.type_name == "function");
     let help = if hops_of(cycle).any(|hop| *hop == Hop::Graph) {
         "Do not store a Function's output on `ctx`: pass it to `ctx.save_for_backward` instead."
-    } else if cycle.iter().any(is_function) && hops_of(cycle).all(|hop| !matches!(hop, Hop::Name(name) if name != "__closure__")) {
+    } else if cycle.iter().any(is_function)
+        && hops_of(cycle).all(|hop| !matches!(hop, Hop::Name(name) if name != "__closure__"))
+    {
         "An inner function that calls itself is a cycle. Make it a top-level function, or set its name to None before returning."
     } else {
         "Break one link when the step is done, or make it a `weakref`. Calling `gc.collect()` every few steps also bounds it."

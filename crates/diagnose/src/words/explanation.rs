@@ -21,7 +21,9 @@ pub(crate) fn of(
     resources: &[Resource<'_>],
 ) -> Vec<Considered> {
     let mut all = Vec::new();
-    let mut add = |subject: String, rate: f64, assessment: &Assessment| all.push((assessment.outcome, considered(subject, rate, assessment)));
+    let mut add = |subject: String, rate: f64, assessment: &Assessment| {
+        all.push((assessment.outcome, considered(subject, rate, assessment)));
+    };
     for it in holders {
         add(format!("`{}`", it.track.holder.path), it.rate(), &it.assessment);
     }
@@ -82,7 +84,14 @@ fn considered(subject: String, rate: f64, assessment: &Assessment) -> Considered
     }
     let rises = assessment.reasons.iter().any(|it| matches!(it.rule, Rule::Grows | Rule::PilesUp | Rule::Levels));
     let bytes_per_step = (rises && rate >= 1.0).then_some(rate as u64);
-    Considered { subject, process: String::new(), outcome: outcome.to_owned(), bytes_per_step, reasons_for: said(true), reasons_against: against }
+    Considered {
+        subject,
+        process: String::new(),
+        outcome: outcome.to_owned(),
+        bytes_per_step,
+        reasons_for: said(true),
+        reasons_against: against,
+    }
 }
 
 fn sentence(reason: &Reason) -> String {
@@ -98,7 +107,9 @@ fn sentence(reason: &Reason) -> String {
         (Rule::InPageCache, _) => "it lies in a mapped file, whose pages the kernel can take back".to_owned(),
         (Rule::InTheBooks, _) => "the growth of other subjects accounts for it".to_owned(),
         (Rule::NoCause, _) => format!("it came to {amount}, and no cause of that was found"),
-        (Rule::Small | Rule::Grows | Rule::Levels | Rule::Returns, _) => format!("it came to {amount}, too little, too slowly or too fitfully to matter"),
+        (Rule::Small | Rule::Grows | Rule::Levels | Rule::Returns, _) => {
+            format!("it came to {amount}, too little, too slowly or too fitfully to matter")
+        }
     }
 }
 

@@ -46,7 +46,10 @@ pub(crate) fn cause<'a>(process: &'a Probed, tracks: &Tracks<'_>, family: &[&Jud
         words.why = format!("{} `{sibling}` {more} with it.", words.why);
     }
     if finding.called_from.is_some() {
-        words.help = format!("The library keeps this by itself, so try a newer release or report it. Until then: {}", words.help);
+        words.help = format!(
+            "The library keeps this by itself, so try a newer release or report it. Until then: {}",
+            words.help
+        );
     }
     words.fill(finding);
     finding.label = Some(if has_line { label(first, &path, lets_go) } else { UNSEEN.to_owned() });
@@ -72,8 +75,12 @@ pub(super) fn place(process: &Probed, track: &HolderTrack<'_>, path: &Path, find
     finding.allocated_at = track.allocated().and_then(|site| site.stack.first()).map(locate);
     let line = blame::line(process, track);
     match line {
-        Some(Line::Users { user, library }) => (finding.location, finding.library_location) = (Some(locate(user)), library.map(locate)),
-        Some(Line::Librarys { library, called_from }) => (finding.location, finding.called_from) = (Some(locate(library)), Some(locate(called_from))),
+        Some(Line::Users { user, library }) => {
+            (finding.location, finding.library_location) = (Some(locate(user)), library.map(locate));
+        }
+        Some(Line::Librarys { library, called_from }) => {
+            (finding.location, finding.called_from) = (Some(locate(library)), Some(locate(called_from)));
+        }
         None => finding.location.clone_from(&finding.allocated_at),
     }
     line.is_some()
@@ -102,7 +109,8 @@ fn prove(tracks: &Tracks<'_>, judged: &Judged<'_>, finding: &mut Finding) {
     let share = if is_all { "all".to_owned() } else { format!("{:.0}%", 100.0 * proven.share) };
     let (freed, step) = (bytes(proven.bytes), units::count(proven.interval.to as u64));
     finding.proven_bytes = Some(proven.bytes as u64);
-    finding.proof = Some(format!("releasing it{others} freed {freed} at step {step}, {share} of its growth until then"));
+    finding.proof =
+        Some(format!("releasing it{others} freed {freed} at step {step}, {share} of its growth until then"));
 }
 
 fn label(judged: &Judged<'_>, path: &Path, lets_go: bool) -> String {

@@ -28,7 +28,9 @@ fn memory(process: &Probed, space: Space) -> String {
 
 fn hop(link: &Link) -> Hop {
     let (name, detail) = match link {
-        Link::Object { hop: Some(hop), value } => (hop.name().map_or_else(|| hop.to_string(), |it| format!(".{it}")), Some(value.to_string())),
+        Link::Object { hop: Some(hop), value } => {
+            (hop.name().map_or_else(|| hop.to_string(), |it| format!(".{it}")), Some(value.to_string()))
+        }
         Link::Object { hop: None, value } => (value.to_string(), None),
         Link::Omitted => ("...".to_owned(), None),
         Link::Graph { tip, nodes } => ("grad_fn".to_owned(), Some(format!("{tip}, {}", units::plural(*nodes, "node")))),

@@ -14,7 +14,12 @@ use crate::process::Probed;
 use crate::shape::Shape;
 use crate::tracks::{Tracks, is_inside};
 
-pub(crate) fn of(tracks: &Tracks<'_>, holders: &[Judged<'_>], residuals: &[Residual<'_>], drifts: &[Drift<'_>]) -> Vec<Remark> {
+pub(crate) fn of(
+    tracks: &Tracks<'_>,
+    holders: &[Judged<'_>],
+    residuals: &[Residual<'_>],
+    drifts: &[Drift<'_>],
+) -> Vec<Remark> {
     let mut remarks = Vec::new();
     let remark = |topic, text: String| Remark { topic, note: Note::new(text) };
     if holders.iter().any(|it| it.assessment.has(Rule::FollowsInputs)) {
@@ -22,16 +27,23 @@ pub(crate) fn of(tracks: &Tracks<'_>, holders: &[Judged<'_>], residuals: &[Resid
         remarks.push(remark(Topic::Inputs, text.to_owned()));
     }
     let is_in_a_leak = |it: &&Judged<'_>| {
-        holders.iter().any(|leak| leak.assessment.outcome == Outcome::Leak && is_inside(leak.track.holder, it.track.holder))
+        holders
+            .iter()
+            .any(|leak| leak.assessment.outcome == Outcome::Leak && is_inside(leak.track.holder, it.track.holder))
     };
     remarks.extend(holders.iter().filter(|it| !is_in_a_leak(it)).filter_map(|judged| about_holder(tracks, judged)));
     let is_large = |growth: f64| growth >= tracks.thresholds.worth_a_note;
     let stopped = residuals.iter().filter(|it| it.assessment.outcome == Outcome::Bounded && is_large(it.growth));
     for residual in stopped.filter(|_| remarks.is_empty()).collect::<Vec<_>>() {
         let (what, grown) = (memory(tracks.process, residual.space), bytes(residual.growth));
-        remarks.push(remark(Topic::Memory(residual.space), format!("{what} grew by {grown} and has been level since: not a leak.")));
+        remarks.push(remark(
+            Topic::Memory(residual.space),
+            format!("{what} grew by {grown} and has been level since: not a leak."),
+        ));
     }
-    for drift in drifts.iter().filter(|it| matches!(it.part, Part::Fragments(_)) && it.assessment.outcome == Outcome::Bounded) {
+    for drift in
+        drifts.iter().filter(|it| matches!(it.part, Part::Fragments(_)) && it.assessment.outcome == Outcome::Bounded)
+    {
         let text = format!(
             "{} was freed but is kept by malloc for reuse. It counts as used in `top`, has stopped growing, and is not a leak.",
             bytes(drift.rise.growth)
@@ -50,10 +62,16 @@ fn about_holder(tracks: &Tracks<'_>, judged: &Judged<'_>) -> Option<Remark> {
             units::count(rise.until as u64)
         ),
         (Outcome::Bounded, Shape::Growing(_), Some(ceiling)) if judged.is_growing() => {
-            format!("`{name}` is still filling, and will stop at about {}: it is bounded, so this is not a leak.", bytes(ceiling))
+            format!(
+                "`{name}` is still filling, and will stop at about {}: it is bounded, so this is not a leak.",
+                bytes(ceiling)
+            )
         }
         (Outcome::SetUp, Shape::Growing(_), _) if is_large => {
-            format!("`{name}` took {} in a loop that ended before the work began: set-up, not a leak.", bytes(judged.growth))
+            format!(
+                "`{name}` took {} in a loop that ended before the work began: set-up, not a leak.",
+                bytes(judged.growth)
+            )
         }
         _ => return None,
     };
@@ -71,22 +89,34 @@ pub(crate) fn recycled(most: f64) -> Note {
 }
 
 pub(crate) fn residual_doubt(process: &Probed, residual: &Residual<'_>) -> String {
-    format!("{} grew by {} in a few jumps, and no holder explains that", memory(process, residual.space), bytes(residual.growth))
+    format!(
+        "{} grew by {} in a few jumps, and no holder explains that",
+        memory(process, residual.space),
+        bytes(residual.growth)
+    )
 }
 
 pub(crate) fn drift_doubt(drift: &Drift<'_>) -> String {
     let (grown, rate) = (bytes(drift.rise.growth), bytes(drift.rise.rate));
     match drift.part {
-        Part::Fragments(_) => format!("memory that was freed but is kept by malloc grew by {grown}, at {rate} per step, and had not stopped"),
-        _ => format!("resident memory grew by {grown}, at {rate} per step, outside every allocator that leakline follows"),
+        Part::Fragments(_) => format!(
+            "memory that was freed but is kept by malloc grew by {grown}, at {rate} per step, and had not stopped"
+        ),
+        _ => format!(
+            "resident memory grew by {grown}, at {rate} per step, outside every allocator that leakline follows"
+        ),
     }
 }
 
 pub(crate) fn blind(blind: Blind) -> &'static str {
     match blind {
         Blind::Malloc => "This process's `malloc` cannot be followed, so memory from it is not counted.",
-        Blind::SmallObjects => "Python's allocator has been replaced, as `tracemalloc` does, so small objects are not counted.",
-        Blind::Functions => "The program ran more functions than leakline follows, so it may miss later steps and lines.",
+        Blind::SmallObjects => {
+            "Python's allocator has been replaced, as `tracemalloc` does, so small objects are not counted."
+        }
+        Blind::Functions => {
+            "The program ran more functions than leakline follows, so it may miss later steps and lines."
+        }
         Blind::DeviceBlocks => {
             "PyTorch's CUDA allocator does not report to leakline here, so device figures come from \
              `torch.cuda.memory_stats()`, and there is no allocating line, proof or breakdown for them."

@@ -7,13 +7,13 @@ use super::advice::{self, Words};
 use super::{bytes, held};
 use crate::assess::garbage::Pile;
 use crate::assess::resident::{self, Drift, Part};
+use crate::blame;
 use crate::books::{self, Residual};
 use crate::facts::{self, Native};
 use crate::judge::Cause;
 use crate::process::Probed;
 use crate::space::Space;
 use crate::tracks::{HolderTrack, Tracks};
-use crate::blame;
 
 pub(crate) fn garbage<'a>(process: &'a Probed, pile: &Pile<'_>) -> Cause<'a> {
     let garbage = pile.garbage;
@@ -36,7 +36,11 @@ pub(crate) fn garbage<'a>(process: &'a Probed, pile: &Pile<'_>) -> Cause<'a> {
     finding.proven_bytes = garbage.collected.map(|freed| freed as u64);
     finding.proof = garbage.collected.map(|freed| {
         let share = (100.0 * freed as f64 / pile.climb.height).min(100.0);
-        format!("`gc.collect()` freed {} at step {:.0}, {share:.0}% of the highest pile", bytes(freed as f64), pile.step.floor())
+        format!(
+            "`gc.collect()` freed {} at step {:.0}, {share:.0}% of the highest pile",
+            bytes(freed as f64),
+            pile.step.floor()
+        )
     });
     advice::garbage(garbage, links, pile.climb.height).fill(finding);
     cause
@@ -54,13 +58,16 @@ pub(crate) fn residual<'a>(process: &'a Probed, tracks: &Tracks<'_>, residual: &
     let mut cause = Cause::new(process, kind, space, window, rate);
     allocated_by(process, site, &mut cause.finding);
     let comparisons = tracks.comparisons(window);
-    let is_thorough = |micros| process.stream.investigations.iter().any(|it| it.micros == micros && it.complete && !it.partial);
+    let is_thorough =
+        |micros| process.stream.investigations.iter().any(|it| it.micros == micros && it.complete && !it.partial);
     let searched = comparisons.clone().any(|it| it.since.is_some_and(is_thorough) && is_thorough(it.micros));
     let failure = process.stream.investigations.last().and_then(|it| it.failure.as_deref());
     cause.collectable = searched.then_some(false);
     cause.finding.proof = Some(match (failure, searched, comparisons.count()) {
         (Some(failure), ..) => format!("no holder was found: {failure}"),
-        (_, true, _) if kind == Kind::Native => "no Python object was found to hold it, in a search of the whole heap".to_owned(),
+        (_, true, _) if kind == Kind::Native => {
+            "no Python object was found to hold it, in a search of the whole heap".to_owned()
+        }
         (_, true, _) => "no one holder was found to grow by this much, in a search of the whole heap".to_owned(),
         (_, _, 0) => "no two censuses were taken while it grew, so no holder was looked for".to_owned(),
         _ => "your variables were not found to hold it, and the libraries' were not all searched".to_owned(),
@@ -81,7 +88,10 @@ fn allocated_by(process: &Probed, site: Option<&Site>, finding: &mut Finding) {
 }
 
 pub(crate) fn drift<'a>(process: &'a Probed, tracks: &Tracks<'_>, drift: &Drift<'_>) -> Option<Cause<'a>> {
-    let new = |kind| Cause { collectable: Some(false), ..Cause::new(process, kind, Space::Host, drift.window, drift.rise.rate) };
+    let new = |kind| Cause {
+        collectable: Some(false),
+        ..Cause::new(process, kind, Space::Host, drift.window, drift.rise.rate)
+    };
     let by = |kind, track: &HolderTrack<'_>, label: &str, proof: String| {
         let mut cause = new(kind);
         let has_line = held::place(process, track, &track.holder.path, &mut cause.finding);
@@ -94,12 +104,15 @@ pub(crate) fn drift<'a>(process: &'a Probed, tracks: &Tracks<'_>, drift: &Drift<
         Part::Fragments(survivors) => {
             let (survivors, grown) = (survivors?, bytes(drift.rise.growth));
             let (name, gain) = (survivors.track.holder.path.name(), bytes(survivors.rate_in(Space::Host)));
-            let proof = format!("freed memory grew by {grown} while `{name}` gained {gain} a step; releasing it cannot show what it pins");
+            let proof = format!(
+                "freed memory grew by {grown} while `{name}` gained {gain} a step; releasing it cannot show what it pins"
+            );
             by(Kind::Fragmentation, survivors.track, "keeps a small block among the large ones that are freed", proof)
         }
         Part::Copied(container) => {
             let (container, rate) = (container?, bytes(resident::copied_per_step(container?)));
-            let proof = format!("no release can undo a copy; the objects of it that lie on copied pages grew by {rate} a step");
+            let proof =
+                format!("no release can undo a copy; the objects of it that lie on copied pages grew by {rate} a step");
             let mut cause = by(Kind::CopyOnWrite, container, "reads its items, which copies their pages", proof);
             cause.finding.ceiling_bytes = Some(container.holder.bytes as u64);
             cause
@@ -108,7 +121,8 @@ pub(crate) fn drift<'a>(process: &'a Probed, tracks: &Tracks<'_>, drift: &Drift<
             let mut cause = Cause { collectable: None, ..new(Kind::Native) };
             let sites = books::site_rates(tracks, drift.window, Space::Host);
             allocated_by(process, sites.first().map(|it| it.site), &mut cause.finding);
-            cause.finding.proof = Some("it is mapped with `mmap`, by code that leakline cannot ask to release it".to_owned());
+            cause.finding.proof =
+                Some("it is mapped with `mmap`, by code that leakline cannot ask to release it".to_owned());
             cause
         }
         Part::Unaccounted => return None,

@@ -16,15 +16,20 @@ fn is_same(one: &Finding, other: &Finding) -> bool {
 }
 
 /// Fails unless each recording has the same findings after `edit`, leaving aside those about the added holder.
-fn assert_unchanged_by(edit: impl Fn(&mut Stream) + Sync, also: impl Fn(&Stored, &[Finding], &[Finding]) -> bool + Sync) {
+fn assert_unchanged_by(
+    edit: impl Fn(&mut Stream) + Sync,
+    also: impl Fn(&Stored, &[Finding], &[Finding]) -> bool + Sync,
+) {
     let generated: Vec<&Stored> = ALL.iter().filter(|it| it.archive == "generated").collect();
     assert!(generated.len() >= 100);
     let has_changed = |stored: &&&Stored| {
         let mut streams = stored.streams.clone();
         streams.iter_mut().filter(|stream| stream.process.is_some()).for_each(&edit);
-        let (before, after) = (report(&stored.job, &Settings::default()), report(&Job::of(streams), &Settings::default()));
+        let (before, after) =
+            (report(&stored.job, &Settings::default()), report(&Job::of(streams), &Settings::default()));
         let others: Vec<&Finding> = after.findings.iter().filter(|it| it.holder.as_deref() != Some(ADDED)).collect();
-        let is_unchanged = before.findings.len() == others.len() && before.findings.iter().zip(others).all(|(a, b)| is_same(a, b));
+        let is_unchanged =
+            before.findings.len() == others.len() && before.findings.iter().zip(others).all(|(a, b)| is_same(a, b));
         !(is_unchanged && after.verdict != Verdict::Inconclusive && also(stored, &before.findings, &after.findings))
     };
     let changed: Vec<&str> = generated.par_iter().filter(has_changed).map(|it| it.name.as_str()).collect();
@@ -33,7 +38,8 @@ fn assert_unchanged_by(edit: impl Fn(&mut Stream) + Sync, also: impl Fn(&Stored,
 
 /// The times of its steps.
 fn step_times(stream: &Stream) -> Vec<u64> {
-    let mut times: Vec<u64> = stream.ticks.iter().filter(|it| stream.loops[&it.loop_id].counts).map(|it| it.micros).collect();
+    let mut times: Vec<u64> =
+        stream.ticks.iter().filter(|it| stream.loops[&it.loop_id].counts).map(|it| it.micros).collect();
     times.sort_unstable();
     times
 }
@@ -51,8 +57,16 @@ fn add_to_floor(stream: &mut Stream, bytes: impl Fn(i64, i64) -> i64) {
     }
 }
 
+/// A sound program has few censuses or none, and one with another holder would have had more.
+fn has_censuses(stream: &Stream) -> bool {
+    stream.investigations.len() > 3
+}
+
 /// Adds a collection that gains an item at each step, as each census would have seen it.
 fn add_holder(stream: &mut Stream, capacity: Option<u64>) {
+    if !has_censuses(stream) {
+        return;
+    }
     add_to_floor(stream, |step, _| step * PER_STEP);
     let times = step_times(stream);
     let step = |micros: u64| times.partition_point(|&time| time <= micros) as i64;
@@ -101,20 +115,16 @@ fn noise_changes_no_finding() {
     assert_unchanged_by(|stream| add_to_floor(stream, noise), |_, _, _| true);
 }
 
-/// A sound program has few censuses or none, and one with this added would have had more.
-fn has_censuses(stream: &Stream) -> bool {
-    stream.investigations.len() > 3
-}
-
 #[test]
 fn a_bounded_buffer_that_is_filling_changes_no_finding() {
-    let add = |stream: &mut Stream| has_censuses(stream).then(|| add_holder(stream, Some(1000))).unwrap_or_default();
+    let add = |stream: &mut Stream| add_holder(stream, Some(1000));
     assert_unchanged_by(add, |_, before, after| before.len() == after.len());
 }
 
 #[test]
 fn a_second_leak_is_found_at_its_own_rate_and_changes_no_other_finding() {
-    let add = |stream: &mut Stream| has_censuses(stream).then(|| add_holder(stream, None)).unwrap_or_default();
-    let is_added = |it: &Finding| it.holder.as_deref() == Some(ADDED) && is_near(it.bytes_per_step, PER_STEP as u64, 1.05);
+    let add = |stream: &mut Stream| add_holder(stream, None);
+    let is_added =
+        |it: &Finding| it.holder.as_deref() == Some(ADDED) && is_near(it.bytes_per_step, PER_STEP as u64, 1.05);
     assert_unchanged_by(add, |stored, _, after| !stored.streams.iter().any(has_censuses) || after.iter().any(is_added));
 }

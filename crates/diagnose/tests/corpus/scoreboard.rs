@@ -16,15 +16,18 @@ struct Row {
 
 /// With `EXPLAIN` set to a part of some runs' names, it also prints all that was considered in those.
 fn row(stored: &Stored) -> Row {
-    let explains = std::env::var("EXPLAIN").is_ok_and(|part| format!("{}/{}", stored.archive, stored.name).contains(&part));
+    let explains =
+        std::env::var("EXPLAIN").is_ok_and(|part| format!("{}/{}", stored.archive, stored.name).contains(&part));
     let report = report(&stored.job, &Settings { explains, ..Settings::default() });
     let faults = stored.answer.faults(&report);
     let mut text = format!("{}: {}", stored.name, report.verdict.name());
     for finding in &report.findings {
         let place = finding.location.as_ref().map(ToString::to_string).unwrap_or_default();
-        let (holder, rate) = (finding.holder.as_deref().unwrap_or("?"), units::bytes(finding.bytes_per_step.unwrap_or(0)));
+        let (holder, rate) =
+            (finding.holder.as_deref().unwrap_or("?"), units::bytes(finding.bytes_per_step.unwrap_or(0)));
         let proven = if finding.proven_bytes.is_some() { ", proven" } else { "" };
-        write!(text, " [{} {holder} at {}, {rate}{proven}]", finding.kind.name(), place.rsplit('/').next().unwrap()).unwrap();
+        write!(text, " [{} {holder} at {}, {rate}{proven}]", finding.kind.name(), place.rsplit('/').next().unwrap())
+            .unwrap();
     }
     if !faults.is_empty() {
         text = format!("WRONG ({}) {text}", faults.join(", "));
@@ -60,7 +63,8 @@ fn scoreboard() {
 /// Whether a live heap fragments is chance, so this is the test that such a finding is made.
 #[test]
 fn small_survivors_that_pin_freed_memory_are_a_finding_and_are_in_the_forecast() {
-    let stored = ALL.iter().find(|it| it.archive == "cases" && it.name == "small-tensors-pin-freed-heap.leaky.0").unwrap();
+    let stored =
+        ALL.iter().find(|it| it.archive == "cases" && it.name == "small-tensors-pin-freed-heap.leaky.0").unwrap();
     let mut streams = stored.streams.clone();
     streams.iter_mut().flat_map(|stream| &mut stream.gauges).for_each(|gauge| gauge.turns_left = None);
     let report = report(&leakline_diagnose::Job::of(streams), &Settings::default());

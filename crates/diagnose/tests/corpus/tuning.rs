@@ -26,8 +26,8 @@ fn halving_or_doubling_any_threshold_changes_under_one_verdict_in_fifty() {
     let (usual, mut table) = (verdicts(&Settings::default()), format!("of {} recordings\n", ALL.len()));
     let mut most = 0;
     for ((name, halved), (_, doubled)) in Thresholds::each_scaled(0.5).into_iter().zip(Thresholds::each_scaled(2.0)) {
-        let [halved, doubled] =
-            [halved, doubled].map(|thresholds| changed(&usual, &verdicts(&Settings { thresholds, ..Settings::default() })));
+        let [halved, doubled] = [halved, doubled]
+            .map(|thresholds| changed(&usual, &verdicts(&Settings { thresholds, ..Settings::default() })));
         writeln!(table, "{name}: {halved} change if it is halved, {doubled} if doubled").unwrap();
         most = most.max(halved).max(doubled);
     }
@@ -38,7 +38,8 @@ fn halving_or_doubling_any_threshold_changes_under_one_verdict_in_fifty() {
 #[test]
 fn leaving_out_any_rule_changes_a_verdict() {
     let usual = verdicts(&Settings::default());
-    let is_idle = |&&rule: &&Rule| changed(&usual, &verdicts(&Settings { without: Some(rule), ..Settings::default() })) == 0;
+    let is_idle =
+        |&&rule: &&Rule| changed(&usual, &verdicts(&Settings { without: Some(rule), ..Settings::default() })) == 0;
     let idle: Vec<&Rule> = Rule::ALL.iter().filter(is_idle).collect();
     assert!(idle.is_empty(), "{idle:?}");
 }

@@ -24,7 +24,8 @@ impl Raw {
         let extent = is_array.then(|| unsafe {
             let flags: c_int = self.field(FLAGS);
             let is_whole = flags & OWNS_DATA != 0 && flags & CONTIGUOUS != 0;
-            let lengths = (0..self.field::<c_int>(RANK) as usize).map(|axis| read::<usize>(self.field(SHAPE), 8 * axis));
+            let lengths =
+                (0..self.field::<c_int>(RANK) as usize).map(|axis| read::<usize>(self.field(SHAPE), 8 * axis));
             let has_objects = is_whole && read::<c_int>(self.field(DTYPE), TYPE_NUMBER) == OBJECTS;
             (self.field::<usize>(DATA), if has_objects { lengths.product() } else { 0 })
         });

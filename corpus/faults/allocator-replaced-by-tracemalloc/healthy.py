@@ -1,0 +1,2 @@
+for _ in range(60):
+    batch = bytearray(200_000)
