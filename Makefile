@@ -10,7 +10,7 @@ export PATH := $(BIN):$(PATH)
 # Without cached bytecode, every `import torch` takes several seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-matrix lint lint-rust lint-python bench soak
+.PHONY: demo test test-matrix lint lint-rust lint-python bench soak score corpus
 
 demo: $(VENV)/with-demo $(VENV)/with-leakline
 	$(BIN)/leakline run examples/skip_connections.py
@@ -45,6 +45,28 @@ bench: $(VENV)/with-bench $(VENV)/with-leakline
 
 soak: $(VENV)/with-demo $(VENV)/with-leakline
 	$(BIN)/python benchmarks/soak.py
+
+# corpus/README.md describes these two.
+SCORE := $(BIN)/python corpus/score.py
+GENERATE := $(BIN)/python corpus/generate.py --seed 1 --no-torch
+PROGRAMS := target/programs
+
+score: $(VENV)/with-corpus $(VENV)/with-leakline
+	$(SCORE) corpus/cases tests/field corpus/faults
+
+# A wrong answer is stored like any other, and shows in the scoreboard.
+corpus: $(VENV)/with-corpus $(VENV)/with-leakline
+	rm -rf $(PROGRAMS)
+	$(GENERATE) $(PROGRAMS)/generated --count 100
+	for parts in $(basename $(notdir $(wildcard corpus/parts/*.py))); do \
+		$(GENERATE) $(PROGRAMS)/parts-$$parts --count 30 --parts corpus/parts/$$parts.py; done
+	-$(SCORE) $(PROGRAMS)/generated --keep corpus/recordings/generated.tar.xz
+	-$(SCORE) $(PROGRAMS)/parts-* --keep corpus/recordings/parts.tar.xz
+	-$(SCORE) corpus/faults --times 2 --keep corpus/recordings/faults.tar.xz
+	-$(SCORE) corpus/cases --keep corpus/recordings/cases.tar.xz
+	-$(SCORE) tests/field --keep corpus/recordings/field.tar.xz
+	-$(SCORE) corpus/cases corpus/faults tests/field --times 5 --keep corpus/recordings/noisy.tar.xz \
+		--only 'ring-*' 'variable*' 'small-tensors-*' 'sound-trainer-*' 'capture-thread-*'
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)

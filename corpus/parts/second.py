@@ -1,7 +1,7 @@
 """Held-out parts for `generate --parts`: the second set."""
 
 LOOPS = {
-    "trainer": '''class Trainer:
+    "trainer": """class Trainer:
     def __init__(self, loader, max_steps):
         self.loader, self.max_steps = loader, max_steps
         self.global_step, self.smoothed = 0, 0.0
@@ -21,8 +21,8 @@ LOOPS = {
             self.global_step += 1
 
 
-Trainer(range(37), STEPS).fit()''',
-    "prefetch": '''class Prefetcher:
+Trainer(range(37), STEPS).fit()""",
+    "prefetch": """class Prefetcher:
     def __init__(self, source, depth=4):
         self.ready = queue.Queue(depth)
         threading.Thread(target=self.fill, args=(source,), daemon=True).start()
@@ -41,8 +41,8 @@ def train():
         work(batch["index"])
 
 
-train()''',
-    "selector": '''import selectors
+train()""",
+    "selector": """import selectors
 import socket
 
 
@@ -73,8 +73,8 @@ def serve():
                 key.data(selector, key.fileobj)
 
 
-serve()''',
-    "cron": '''import sched
+serve()""",
+    "cron": """import sched
 
 cron = sched.scheduler()
 
@@ -86,8 +86,8 @@ def tick(number):
 
 
 cron.enter(0, 1, tick, (0,))
-cron.run()''',
-    "executor": '''device_lock = threading.Lock()
+cron.run()""",
+    "executor": """device_lock = threading.Lock()
 
 
 def predict(number):
@@ -106,8 +106,8 @@ def dispatch():
             future.result()
 
 
-dispatch()''',
-    "console": '''import cmd
+dispatch()""",
+    "console": """import cmd
 import io
 
 
@@ -121,12 +121,12 @@ class Console(cmd.Cmd):
         return True
 
 
-Console(stdin=io.StringIO("".join(f"run {number}\\n" for number in range(STEPS)))).cmdloop()''',
+Console(stdin=io.StringIO("".join(f"run {number}\\n" for number in range(STEPS)))).cmdloop()""",
 }
 
 HOLDERS = {
     "meter": (
-        '''import dataclasses
+        """import dataclasses
 
 
 @dataclasses.dataclass
@@ -139,11 +139,11 @@ class Meter:
         self.count += 1
 
 
-meters = {"train": Meter(), "valid": Meter()}''',
+meters = {"train": Meter(), "valid": Meter()}""",
         'meters["train"].update(item)  #!',
     ),
     "log-handler": (
-        '''class AuditHandler(logging.Handler):
+        """class AuditHandler(logging.Handler):
     def __init__(self):
         super().__init__()
         self.NAME = []
@@ -154,17 +154,17 @@ meters = {"train": Meter(), "valid": Meter()}''',
 
 audit = logging.getLogger("service.audit")
 audit.propagate = False
-audit.addHandler(AuditHandler())''',
+audit.addHandler(AuditHandler())""",
         'audit.warning("handled %d", step, extra={"payload": item})  #!',
     ),
     "default-argument": (
-        '''def collate(sample, NAME=[]):  #!
+        """def collate(sample, NAME=[]):  #!
     NAME.append(sample)  #!
-    return NAME[-1:]''',
+    return NAME[-1:]""",
         "collate(item)",
     ),
     "subscriber": (
-        '''class Bus:
+        """class Bus:
     def __init__(self):
         self.NAME = {}
 
@@ -181,11 +181,11 @@ class Panel:
         return self.content
 
 
-bus = Bus()''',
+bus = Bus()""",
         "Panel(bus, item).redraw()  #!",
     ),
     "wrong-key": (
-        '''class Gateway:
+        """class Gateway:
     def __init__(self):
         self.NAME = {}
 
@@ -196,11 +196,11 @@ bus = Bus()''',
         self.NAME.pop(request_id, None)  #!
 
 
-gateway = Gateway()''',
+gateway = Gateway()""",
         "gateway.begin(step, item)\ngateway.finish(step)",
     ),
     "frozen-state": (
-        '''import typing
+        """import typing
 
 
 class RunState(typing.NamedTuple):
@@ -212,11 +212,11 @@ def advance(before, value):
     return before._replace(updates=before.updates + 1, NAME=(*before.NAME, value))  #!
 
 
-store = {"run": RunState()}''',
+store = {"run": RunState()}""",
         'store["run"] = advance(store["run"], item)  #!',
     ),
     "object-column": (
-        '''class Column:
+        """class Column:
     def __init__(self):
         self.NAME, self.rows = np.empty(16, dtype=object), 0
 
@@ -227,20 +227,20 @@ store = {"run": RunState()}''',
         self.rows += 1
 
 
-column = Column()''',
+column = Column()""",
         "column.push(item)  #!",
     ),
 }
 
 DISTRACTIONS = {
     "masks": (
-        '''@functools.lru_cache(maxsize=8)
+        """@functools.lru_cache(maxsize=8)
 def causal_mask(length):
-    return np.tri(length, dtype=np.float32)''',
+    return np.tri(length, dtype=np.float32)""",
         "causal_mask(400 + 16 * (step % 11))",
     ),
     "checkpoint": (
-        '''import pickle
+        """import pickle
 import tempfile
 
 layers = {f"layer{depth}": np.ones(250_000) for depth in range(4)}
@@ -249,11 +249,11 @@ layers = {f"layer{depth}": np.ones(250_000) for depth in range(4)}
 def save_checkpoint():
     blob = pickle.dumps({key: value.copy() for key, value in layers.items()})
     with tempfile.TemporaryFile() as file:
-        file.write(blob)''',
+        file.write(blob)""",
         "if step % 30 == 29:\n    save_checkpoint()",
     ),
     "average": (
-        '''class MovingAverage:
+        """class MovingAverage:
     shadow = None
 
     def blend(self, level):
@@ -261,21 +261,21 @@ def save_checkpoint():
         self.shadow = fresh if self.shadow is None else 0.99 * self.shadow + 0.01 * fresh
 
 
-ema = MovingAverage()''',
+ema = MovingAverage()""",
         "if step >= 15:\n    ema.blend(score)",
     ),
     "best-few": (
-        '''leaders = []
+        """leaders = []
 
 
 def offer_candidate(quality, number):
     heapq.heappush(leaders, (quality, number, np.ones(150_000)))
     if len(leaders) > 10:
-        heapq.heappop(leaders)''',
+        heapq.heappop(leaders)""",
         "offer_candidate(score, step)",
     ),
     "swept-cycles": (
-        '''import gc
+        """import gc
 
 
 class Scratch:
@@ -284,17 +284,17 @@ class Scratch:
         self.on_close = self.close
 
     def close(self):
-        self.area = None''',
+        self.area = None""",
         "Scratch()\nif step % 20 == 19:\n    gc.collect()",
     ),
     "lazy-model": (
-        '''class Reranker:
+        """class Reranker:
     @functools.cached_property
     def embeddings(self):
         return np.ones((12_000, 256))
 
 
-reranker = Reranker()''',
+reranker = Reranker()""",
         "if step >= 27:\n    reranker.embeddings[step].sum()",
     ),
 }

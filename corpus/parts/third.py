@@ -1,7 +1,7 @@
 """Held-out parts for `generate --parts`: the third set."""
 
 LOOPS = {
-    "shards": '''import contextlib
+    "shards": """import contextlib
 import itertools
 
 
@@ -22,8 +22,8 @@ def convert():
         start = stop
 
 
-convert()''',
-    "consumers": '''async def consume(inbox):
+convert()""",
+    "consumers": """async def consume(inbox):
     while (ticket := await inbox.get()) is not None:
         work(ticket)
         await asyncio.sleep(0)
@@ -41,8 +41,8 @@ async def main():
     await asyncio.gather(produce(inbox, 3), *(consume(inbox) for _ in range(3)))
 
 
-asyncio.run(main())''',
-    "wsgi": '''import io
+asyncio.run(main())""",
+    "wsgi": """import io
 import sys
 from wsgiref.handlers import SimpleHandler
 from wsgiref.util import setup_testing_defaults
@@ -72,8 +72,8 @@ def replay(app):
         SimpleHandler(io.BytesIO(), io.BytesIO(), sys.stderr, environ).run(app)
 
 
-replay(NoStore(application))''',
-    "states": '''class Agent:
+replay(NoStore(application))""",
+    "states": """class Agent:
     def __init__(self):
         self.position = 0
 
@@ -94,8 +94,8 @@ replay(NoStore(application))''',
             action = action()
 
 
-Agent().run()''',
-    "dataset-map": '''class Dataset:
+Agent().run()""",
+    "dataset-map": """class Dataset:
     def __init__(self, source):
         self.source = source
 
@@ -109,8 +109,8 @@ Agent().run()''',
         return sum(self.source)
 
 
-print(Dataset(range(STEPS)).map(str).filter(str.isdigit).map(int).map(work).total())''',
-    "timers": '''finished = threading.Event()
+print(Dataset(range(STEPS)).map(str).filter(str.isdigit).map(int).map(work).total())""",
+    "timers": """finished = threading.Event()
 
 
 def heartbeat(number):
@@ -124,12 +124,12 @@ def heartbeat(number):
 
 
 threading.Timer(0, heartbeat, (0,)).start()
-finished.wait()''',
+finished.wait()""",
 }
 
 HOLDERS = {
     "replay": (
-        '''Transition = collections.namedtuple("Transition", "observation reward")
+        """Transition = collections.namedtuple("Transition", "observation reward")
 
 
 class ReplayBuffer:
@@ -143,11 +143,11 @@ class ReplayBuffer:
 
 
 settings = dict(pair.split("=") for pair in "capacity=32 gamma=0.99".split())
-experience = ReplayBuffer(settings["capacity"])  #!''',
+experience = ReplayBuffer(settings["capacity"])  #!""",
         "experience.push(item, score)",
     ),
     "tracebacks": (
-        '''class Validator:
+        """class Validator:
     def __init__(self):
         self.NAME = []
 
@@ -161,11 +161,11 @@ experience = ReplayBuffer(settings["capacity"])  #!''',
             self.NAME.append(error)  #!
 
 
-validator = Validator()''',
+validator = Validator()""",
         "validator.submit(item)",
     ),
     "weak-keys": (
-        '''NAME = weakref.WeakKeyDictionary()
+        """NAME = weakref.WeakKeyDictionary()
 
 
 class Connection:
@@ -179,11 +179,11 @@ class Context:
 
 
 def attach(connection, body):
-    NAME[connection] = Context(connection, body)  #!''',
+    NAME[connection] = Context(connection, body)  #!""",
         "attach(Connection(), item)",
     ),
     "futures": (
-        '''class Channel:
+        """class Channel:
     def __init__(self):
         self.NAME = set()
 
@@ -193,11 +193,11 @@ def attach(connection, body):
         return reply
 
 
-channel = Channel()''',
+channel = Channel()""",
         "channel.call().set_result(item)  #!",
     ),
     "path-tree": (
-        '''class Archive:
+        """class Archive:
     def __init__(self):
         self.NAME = {}
 
@@ -209,7 +209,7 @@ channel = Channel()''',
         node[leaf] = value  #!
 
 
-archive = Archive()''',
+archive = Archive()""",
         'archive.write(f"run/{step // 100}/{step // 10 % 10}/{step % 10}", item)  #!',
     ),
     "attributes": (
@@ -217,19 +217,19 @@ archive = Archive()''',
         'setattr(NAME, f"activation_{step}", item)  #!',
     ),
     "rebound": (
-        '''NAME = []
+        """NAME = []
 
 
 def gather(new):
     global NAME
-    NAME = NAME + new  #!''',
+    NAME = NAME + new  #!""",
         "gather([item])  #!",
     ),
 }
 
 DISTRACTIONS = {
     "shuffle": (
-        '''def shuffled_samples(width):
+        """def shuffled_samples(width):
     reservoir = []
     while True:
         reservoir.append(np.ones(60_000))
@@ -239,11 +239,11 @@ DISTRACTIONS = {
             yield None
 
 
-sampler = shuffled_samples(32)''',
+sampler = shuffled_samples(32)""",
         "next(sampler)",
     ),
     "uploader": (
-        '''upload_slots = queue.Queue(2)
+        """upload_slots = queue.Queue(2)
 staged_chunks = []
 
 
@@ -261,41 +261,41 @@ def stage_chunk():
         upload_slots.join()
 
 
-threading.Thread(target=upload_forever, daemon=True).start()''',
+threading.Thread(target=upload_forever, daemon=True).start()""",
         "stage_chunk()",
     ),
     "pool": (
-        '''spare_buffers = []
+        """spare_buffers = []
 
 
 def borrow_buffers(count):
     taken = [spare_buffers.pop() if spare_buffers else bytearray(b"x") * 1_000_000 for _ in range(count)]
-    spare_buffers.extend(taken)''',
+    spare_buffers.extend(taken)""",
         "borrow_buffers(1 + step % 28 // 2)",
     ),
     "pruned-table": (
-        '''import sqlite3
+        """import sqlite3
 
 thumbnails = sqlite3.connect(":memory:", check_same_thread=False, isolation_level=None)
-thumbnails.execute("CREATE TABLE image (id INTEGER PRIMARY KEY, pixels BLOB)")''',
-        '''thumbnails.execute("INSERT INTO image VALUES (?, ?)", (step, bytes(250_000)))
-thumbnails.execute("DELETE FROM image WHERE id <= ?", (step - 24,))''',
+thumbnails.execute("CREATE TABLE image (id INTEGER PRIMARY KEY, pixels BLOB)")""",
+        """thumbnails.execute("INSERT INTO image VALUES (?, ?)", (step, bytes(250_000)))
+thumbnails.execute("DELETE FROM image WHERE id <= ?", (step - 24,))""",
     ),
     "validation": (
-        '''def evaluate_split():
+        """def evaluate_split():
     logits = []
     for _ in range(12):
         logits.append(np.ones((100, 1000)))
-    return float(np.concatenate(logits).mean())''',
+    return float(np.concatenate(logits).mean())""",
         "if step % 20 == 19:\n    evaluate_split()",
     ),
     "weak-values": (
-        '''decoded_frames = weakref.WeakValueDictionary()
+        """decoded_frames = weakref.WeakValueDictionary()
 on_screen = [None] * 6
 
 
 def show_frame(number):
-    on_screen[number % 6] = decoded_frames[number] = np.ones((480, 640, 3), dtype=np.uint8)''',
+    on_screen[number % 6] = decoded_frames[number] = np.ones((480, 640, 3), dtype=np.uint8)""",
         "show_frame(step)",
     ),
 }

@@ -59,7 +59,9 @@ impl Shape {
         let samples = if density == Density::Dense { without_blips(samples) } else { samples.to_vec() };
         let Teeth { swing, top } = teeth(&samples, thresholds);
         let mut floor = floor(&samples);
-        floor.iter_mut().for_each(|sample| sample.value = sample.value.min(top));
+        for sample in &mut floor {
+            sample.value = sample.value.min(top);
+        }
         let is_regular = |rise: Rise| {
             let (span, whole) = (rise.until - rise.since, floor[floor.len() - 1].step - floor[0].step);
             span >= whole * thresholds.most_of && span >= rise.longest_wait * steady_moves as f64

@@ -201,7 +201,7 @@ impl Stack {
     ) -> (usize, Option<LoopId>) {
         for (depth, &frame) in frames.iter().enumerate() {
             let place = frame.place();
-            let Some(level) = self.levels.get_mut(depth).filter(|level| level.place.code == place.code) else {
+            let Some(level) = self.levels.get(depth).filter(|level| level.place.code == place.code) else {
                 return (depth, None);
             };
             let before = level.place.offset;
@@ -222,7 +222,14 @@ impl Stack {
             if place.offset > before {
                 return (depth, None);
             }
-            if level.loops > 0 && level.progress.advance(Progress::of(frame, &codes[level.code], in_operator)) {
+            if level.loops == 0 {
+                continue;
+            }
+            // Unpacking a generator fills the stack of values with no turn. A `for` loop's variables show its own.
+            let (code, calls_a_loop) = (level.code, self.levels.get(depth + 1).is_some_and(|next| next.loops > 0));
+            let is_for_loop = self.own_loops(depth).last().is_some_and(|it| it.span.fetch_end.is_some());
+            let progress = Progress::of(frame, &codes[code], in_operator && !(calls_a_loop && is_for_loop));
+            if self.levels[depth].progress.advance(progress) {
                 let innermost = self.own_loops(depth).last().map(|active| active.id);
                 return (depth, innermost.filter(|&id| self.may_infer_turn(id, loops)));
             }

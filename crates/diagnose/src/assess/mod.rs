@@ -68,6 +68,8 @@ rules! {
     FollowsInputs => Transient,
     /// Tensors in a mapped file look shared, and take only page cache.
     InPageCache => Negligible,
+    /// Freed memory that nothing pins is used again, so it settles.
+    Reusable => Bounded,
     /// Holders and garbage account for it.
     InTheBooks => Explained,
     /// It is large and goes on, and nothing is known to cause it.

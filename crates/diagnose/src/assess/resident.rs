@@ -88,11 +88,13 @@ fn fragments<'a>(tracks: &Tracks<'_>, holders: &'a [Judged<'a>], live_rate: f64)
         holder.kind == HolderKind::Collection && it.is_growing() && from_malloc && it.rate_in(Space::Host) > 0.0
     };
     let survivors = holders.iter().find(pins);
+    let resident = tracks.process.gauges(risen.window).last()?.resident.anonymous as f64;
+    let is_most_of_the_process = risen.rise.growth > resident * thresholds.most_of;
     let reasons = [
         risen.small_if(tracks, thresholds.least_drift_rate, thresholds.least_drift),
         // A leak leaves holes behind it too, and they go when it does.
         (risen.rise.rate < thresholds.same_rate * live_rate).then(|| risen.reason(Rule::InTheBooks)),
-        survivors.is_none().then(|| risen.reason(Rule::NoCause)),
+        survivors.is_none().then(|| risen.reason(if is_most_of_the_process { Rule::NoCause } else { Rule::Reusable })),
     ];
     Some(risen.judged(tracks, Part::Fragments(survivors), reasons))
 }

@@ -126,7 +126,9 @@ impl<'a> Tracks<'a> {
             let mut series = Vec::new();
             for gauge in self.process.gauges(step_loop.window()) {
                 let step = self.process.step_at(gauge.micros);
-                value(gauge).into_iter().for_each(|value| extend(&mut series, Sample { step, value }));
+                if let Some(value) = value(gauge) {
+                    extend(&mut series, Sample { step, value });
+                }
             }
             Shape::of(&series, Density::Dense, self.thresholds)
         })

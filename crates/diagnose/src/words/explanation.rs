@@ -74,8 +74,10 @@ fn considered(subject: String, rate: f64, assessment: &Assessment) -> Considered
         Outcome::Undecided => "undecided",
         Outcome::Leak => "leak",
     };
+    // That nothing explains it says little of growth that is excused anyway.
+    let tells = |it: &&Reason| it.rule != Rule::NoCause || assessment.outcome == Outcome::Undecided;
     let said = |is_for: bool| {
-        let reasons = assessment.reasons.iter().filter(|it| (it.rule.calls_for() == Outcome::Leak) == is_for);
+        let reasons = assessment.reasons.iter().filter(tells).filter(|it| (it.rule.calls_for() == Outcome::Leak) == is_for);
         reasons.map(|reason| format!("{} ({:?})", sentence(reason), reason.rule)).collect::<Vec<_>>()
     };
     let mut against = said(false);
@@ -105,6 +107,7 @@ fn sentence(reason: &Reason) -> String {
         (Rule::Replaced, _) => "its value is replaced, and was not larger each time at a steady pace".to_owned(),
         (Rule::FollowsInputs, _) => "it is made anew from batches that get larger".to_owned(),
         (Rule::InPageCache, _) => "it lies in a mapped file, whose pages the kernel can take back".to_owned(),
+        (Rule::Reusable, _) => "nothing was seen to pin it, so malloc can use it again".to_owned(),
         (Rule::InTheBooks, _) => "the growth of other subjects accounts for it".to_owned(),
         (Rule::NoCause, _) => format!("it came to {amount}, and no cause of that was found"),
         (Rule::Small | Rule::Grows | Rule::Levels | Rule::Returns, _) => {

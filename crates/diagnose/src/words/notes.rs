@@ -45,7 +45,7 @@ pub(crate) fn of(
         drifts.iter().filter(|it| matches!(it.part, Part::Fragments(_)) && it.assessment.outcome == Outcome::Bounded)
     {
         let text = format!(
-            "{} was freed but is kept by malloc for reuse. It counts as used in `top`, has stopped growing, and is not a leak.",
+            "{} was freed but is kept by malloc for reuse. It counts as used in `top`, and is not a leak.",
             bytes(drift.rise.growth)
         );
         remarks.push(remark(Topic::FreedMemory, text));
