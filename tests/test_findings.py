@@ -261,7 +261,7 @@ def test_small_survivors_that_pin_freed_memory(project):
             import collections
             recent = collections.deque(maxlen=200)
             for step in range(50):
-                recent.append(bytearray(205_000))
+                recent.append(bytearray(204_000))
             """,
             "will stop at about 39 MiB",
         ),

@@ -113,8 +113,10 @@ impl<'a> Books<'a, '_> {
         }
         if total.source == Source::Floor {
             // One tooth of a saw may be all that the floor shows in a loop.
-            let passing =
-                self.holders.iter().filter(|it| it.space == self.space && it.assessment.outcome == Outcome::Transient);
+            let passing = self
+                .holders
+                .iter()
+                .filter(|it| it.space == self.space && matches!(it.course.shape, Shape::Periodic { .. }));
             let swing: f64 = passing
                 .filter_map(|it| it.track.sightings().map(|(_, holder)| holder.growth).max())
                 .map(|bytes| bytes as f64)

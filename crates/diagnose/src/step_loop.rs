@@ -82,16 +82,29 @@ impl StepLoop {
         &self.points[1..]
     }
 
+    pub(crate) fn warm_step(&self) -> f64 {
+        self.warm().first().unwrap_or(self.last()).step as f64
+    }
+
     /// The time from the end of warm-up to its last turn.
     pub(crate) fn window(&self) -> Window {
         Window { from: self.warm().first().unwrap_or(self.last()).micros, to: self.last().micros }
+    }
+
+    fn work_per_turn(&self) -> f64 {
+        self.work as f64 / self.turns as f64
     }
 
     pub(crate) fn role(&self, all: &[Self], thresholds: &Thresholds) -> Role {
         let does_share = |one: &Self, share: f64, other: &Self| one.work as f64 >= share * other.work as f64;
         let begins_the_work = |later: &Self| {
             let is_the_work = match self.sort {
-                Sort::Plain => later.sort > self.sort || does_share(later, thresholds.work_after_set_up, self),
+                Sort::Plain if later.sort > self.sort => true,
+                // Loading many small records may be more work in all than the larger steps that use them.
+                Sort::Plain if later.work_per_turn() > thresholds.same_rate * self.work_per_turn() => {
+                    does_share(later, thresholds.work_after_set_up.powi(3), self)
+                }
+                Sort::Plain => does_share(later, thresholds.work_after_set_up, self),
                 // Features may be computed once for a longer training.
                 Sort::RunsModel => later.sort >= self.sort && later.work >= self.work,
                 Sort::Trains => false,

@@ -56,7 +56,7 @@ thresholds! {
     least_garbage: 20e6,
 
     /// A loop is set-up if a later one of its sort does this share of its work. Printing results does far less.
-    work_after_set_up: 1.0 / 16.0,
+    work_after_set_up: 0.25,
     /// A loop with under this share of the main one's work is a short one, such as a last test pass.
     short_loop: 0.25,
     /// The share by which the rate of a proven holder may be off. An unproven one's may be off by its own size.

@@ -292,7 +292,9 @@ impl<'a, O: Object> Heap<'a, O> {
         let Node { parent, position, .. } = self[id];
         let heading = parent == ROOT || (self[parent].class == Class::Heading && self.frame(parent).is_none());
         let fixed = self[parent].class.has_fixed_slots() && !heading && position != THROUGH_GRAPH;
-        fixed.then(|| digest(&(self.identity(parent), position)))
+        // Deleting a global moves those after it, as happens to `__file__` when a script ends.
+        let key = || (self[parent].class == Class::Namespace).then(|| self.key(self.edge_to(id))).flatten();
+        fixed.then(|| digest(&(self.identity(parent), key().map_or(position as usize, O::address))))
     }
 
     /// The number of items in a collection.

@@ -56,8 +56,11 @@ impl Catcher {
 
     /// `steps` are those over which the suspects have grown.
     pub(crate) fn start(&mut self, gil: Gil<'_>, suspects: &[Suspect], steps: u64) {
+        // A holder that changes seldom may not have done so between these two censuses, and is still waited for.
+        let mut tripwires = self.tracing.as_mut().map(|it| std::mem::take(&mut it.tripwires)).unwrap_or_default();
+        tripwires.retain(|wire| suspects.iter().all(|suspect| suspect.holder.key != wire.key));
         self.stop(gil);
-        let (now, mut tripwires) = (ticks(self.books), Vec::new());
+        let now = ticks(self.books);
         for (rank, Suspect { holder, spots, .. }) in suspects.iter().enumerate() {
             // The last interval may have been a short one that happened to hold a rare change, or a light one.
             let steps_each = (steps * holder.members / holder.items_added.max(1) as u64)
@@ -68,8 +71,10 @@ impl Catcher {
             } else {
                 0
             });
-            let (matters, wait) = (rank == 0 || rate >= LEAST_PER_STEP, if holder.is_new { 0 } else { 2 * steps_each });
-            let spots = spots.iter().filter(|_| matters && !self.caught.contains(&holder.key));
+            let (matters, wait) =
+                (rank == 0 || rate >= LEAST_PER_STEP, if holder.is_new && !is_collection { 0 } else { 2 * steps_each });
+            let is_temporary = holder.is_new && !is_collection && matches!(holder.path.hops[..], [_]);
+            let spots = spots.iter().filter(|_| matters && !is_temporary && !self.caught.contains(&holder.key));
             // What has grown the most is waited for as long as the time allows.
             let until = if rank == 0 && !holder.is_new { u64::MAX } else { now + wait.max(LEAST_STEPS) };
             tripwires.extend(spots.map(|spot| Tripwire::new(&holder.key, spot, until)));

@@ -37,6 +37,9 @@ impl Listener for Probe {
         self.enter(|ledger| {
             if let Some(thread) = thread.filter(|_| is_programs) {
                 ledger.look_with_gil(thread);
+            } else {
+                // The look that was due is still owed to the program.
+                ledger.ask_for_look();
             }
             ledger.python_block(block);
         });

@@ -6,7 +6,7 @@ use leakline_report::Kind;
 use super::witness::{self, Witness};
 use super::{Assessment, Reason, Rule, Source};
 use crate::blame;
-use crate::shape::Shape;
+use crate::shape::{Rise, Shape};
 use crate::space::Space;
 use crate::step_loop::Window;
 use crate::tracks::{Course, HolderTrack, Interval, Tracks};
@@ -146,6 +146,9 @@ fn judge_one<'a>(tracks: &'a Tracks<'a>, track: &'a HolderTrack<'a>) -> Judged<'
     let end = course.stage.filter(|_| source == Source::Weight && course.shape.growing().is_some());
     let until = end.map_or(until, |stage| stage.step_loop.last().step as f64);
     let rate = measure.rate(space);
+    let since =
+        course.stage.map_or(since, |stage| earliest(track, since, rate).max(stage.step_loop.warm_step()).min(since));
+    let window = Window { from: tracks.process.time_of(since), ..tracks.window(course) };
     let (kind, growth) = (kind_of(track, space), rate * (until - since).max(1.0));
     let items_per_step = measure.per_step(|it| it.holder.map_or(0.0, |holder| holder.items_added as f64));
     let bound = holder
@@ -157,12 +160,32 @@ fn judge_one<'a>(tracks: &'a Tracks<'a>, track: &'a HolderTrack<'a>) -> Judged<'
         ceiling.filter(|&bytes| bytes < room(tracks, space)).map(|bytes| Reason::new(Rule::HasBound, bytes)),
         super::by_its_loop(tracks, course, growth).filter(|_| kind != Kind::Graph),
         super::too_small(tracks, if least_rate_is_waived { f64::MAX } else { rate }, growth, thresholds.least_growth),
-        replaced(tracks, track, &witnesses, tracks.window(course)),
+        replaced(tracks, track, &witnesses, window),
         (space == Space::Shared).then(|| super::in_page_cache(tracks, course, growth)).flatten(),
+        is_borrowed(tracks, track, space, rate).then(|| Reason::new(Rule::InPageCache, growth)),
     ];
     let shapes = witnesses.iter().map(|it| Reason::of_shape(it.source, it.course.shape));
     let assessment = Assessment::of(shapes.chain(rules), tracks.settings);
-    Judged { track, space, kind, course, since, window: tracks.window(course), measure, growth, ceiling, assessment }
+    Judged { track, space, kind, course, since, window, measure, growth, ceiling, assessment }
+}
+
+/// A holder that was already growing when it was first seen began as long before as its size says.
+fn earliest(track: &HolderTrack<'_>, since: f64, rate: f64) -> f64 {
+    let first = track.sightings().next().filter(|(interval, _)| since <= interval.to && rate > 0.0);
+    first.map_or(since, |(interval, holder)| (interval.to - holder.bytes as f64 / rate).round())
+}
+
+/// Whether its tensors lie in memory that is not theirs, as those made from a `numpy.memmap` do. No allocator gave it out,
+/// releasing them frees none of it, and the floor does not show it.
+fn is_borrowed(tracks: &Tracks<'_>, track: &HolderTrack<'_>, space: Space, rate: f64) -> bool {
+    let (holder, thresholds) = (track.holder, tracks.thresholds);
+    let freed = track.sightings().next_back().and_then(|(interval, _)| interval.freed(space));
+    let is_as_fast = |rise: Rise| rise.rate * thresholds.same_rate >= rate;
+    space == Space::Host
+        && holder.young == 0
+        && holder.storage_growth.host as f64 > holder.growth as f64 * thresholds.most_of
+        && freed.is_some_and(|freed| freed * thresholds.same_rate < holder.bytes as f64)
+        && !tracks.floor_course(space, 0.0).shape.growing().is_some_and(is_as_fast)
 }
 
 fn measure<'a>(track: &'a HolderTrack<'a>, witnesses: &[Witness<'a>], since: f64, space: Space) -> Measure<'a> {

@@ -66,7 +66,7 @@ rules! {
     Replaced => Transient,
     /// A variable gets larger because the batches do.
     FollowsInputs => Transient,
-    /// Tensors in a mapped file look shared, and take only page cache.
+    /// Tensors in a mapped file take only page cache.
     InPageCache => Negligible,
     /// Freed memory that nothing pins is used again, so it settles.
     Reusable => Bounded,

@@ -62,26 +62,28 @@ pub(super) fn of<'a>(tracks: &Tracks<'a>, track: &HolderTrack<'a>, space: Space,
         .first()
         .zip(live.last())
         .is_some_and(|(first, last)| rate * (last.step - first.step) >= thresholds.least_unheld);
+    let has_held_it = live.iter().any(|it| it.value * thresholds.same_rate >= track.holder.bytes as f64);
     let is_swamped = only_gained
         && track.intervals.len() > 1
         && matches!(site.shape, Shape::Periodic { swing } if swing > track.holder.bytes as f64 * thresholds.last_tooth);
-    let second = if site.shape != Shape::TooFew && (is_as_fast(site) || (site_could_show_it && !is_swamped)) {
-        let is_another = site.shape.growing().is_some() && !is_as_fast(site);
-        Some(witness(Source::Site, if is_another { Course { shape: Shape::Flat, ..site } } else { site }))
-    } else {
-        // The floor moves for many reasons, so it only speaks for the steps after the last census that saw growth.
-        let (floor, since) = (tracks.floor_course(space, last_gain.from), tracks.floor_course(space, last_gain.to));
-        let end = since.stage.map_or(0.0, |stage| stage.step_loop.last().step as f64);
-        let is_long = end - last_gain.to >= thresholds.level_share * (end - track.intervals[0].from);
-        match () {
-            () if is_as_fast(floor) => Some(witness(Source::Floor, floor)),
-            () if is_as_fast(since) => Some(witness(Source::Floor, since)),
-            () if is_long && since.shape != Shape::TooFew => {
-                Some(witness(Source::Floor, Course { shape: Shape::Flat, ..since }))
+    let second =
+        if site.shape != Shape::TooFew && (is_as_fast(site) || (site_could_show_it && has_held_it && !is_swamped)) {
+            let is_another = site.shape.growing().is_some() && !is_as_fast(site);
+            Some(witness(Source::Site, if is_another { Course { shape: Shape::Flat, ..site } } else { site }))
+        } else {
+            // The floor moves for many reasons, so it only speaks for the steps after the last census that saw growth.
+            let (floor, since) = (tracks.floor_course(space, last_gain.from), tracks.floor_course(space, last_gain.to));
+            let end = since.stage.map_or(0.0, |stage| stage.step_loop.last().step as f64);
+            let is_long = end - last_gain.to >= thresholds.level_share * (end - track.intervals[0].from);
+            match () {
+                () if is_as_fast(floor) => Some(witness(Source::Floor, floor)),
+                () if is_as_fast(since) => Some(witness(Source::Floor, since)),
+                () if is_long && since.shape != Shape::TooFew => {
+                    Some(witness(Source::Floor, Course { shape: Shape::Flat, ..since }))
+                }
+                () => None,
             }
-            () => None,
-        }
-    };
+        };
     // Where the censuses are too few to show a shape, another series can vouch only for what the last of them saw.
     let later = Window { from: last_gain.investigation.micros, ..tracks.process.active() };
     let is_current = tracks.comparisons(later).all(|it| it.micros > later.to);

@@ -77,7 +77,8 @@ fn considered(subject: String, rate: f64, assessment: &Assessment) -> Considered
     // That nothing explains it says little of growth that is excused anyway.
     let tells = |it: &&Reason| it.rule != Rule::NoCause || assessment.outcome == Outcome::Undecided;
     let said = |is_for: bool| {
-        let reasons = assessment.reasons.iter().filter(tells).filter(|it| (it.rule.calls_for() == Outcome::Leak) == is_for);
+        let reasons =
+            assessment.reasons.iter().filter(tells).filter(|it| (it.rule.calls_for() == Outcome::Leak) == is_for);
         reasons.map(|reason| format!("{} ({:?})", sentence(reason), reason.rule)).collect::<Vec<_>>()
     };
     let mut against = said(false);

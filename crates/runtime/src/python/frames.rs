@@ -9,7 +9,6 @@ use pyo3::ffi;
 use super::interpreter::{interpreter, layout};
 use super::layout::FIRST_INTERNAL_OWNER;
 use super::raw::{Raw, read};
-use crate::peek;
 
 unsafe extern "C" {
     static PyCode_Type: u8;
@@ -103,14 +102,6 @@ impl<'a> Frame<'a> {
     pub fn stack_words(self) -> impl Iterator<Item = usize> {
         let variables = self.code().variable_count();
         self.words(variables..variables + self.code().stack_size())
-    }
-
-    /// For a frame inside that many `for` loops: the word after the header of each one's iterator, where those over
-    /// ranges, lists and `enumerate` count. `break` may just have freed the iterator, so it is only peeked at.
-    #[inline]
-    pub fn iterator_positions(self, loops: usize) -> impl Iterator<Item = usize> {
-        let position = |word: usize| address_in(word).and_then(|iterator| peek::word(iterator + 16)).unwrap_or(word);
-        self.stack_words().take(loops * layout().slots_in_loop).map(position)
     }
 
     /// Needs the GIL.

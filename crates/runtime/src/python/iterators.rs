@@ -33,8 +33,19 @@ fn items_left(iterator: usize) -> Option<usize> {
 impl Frame<'_> {
     /// For a frame in the body of a `for` loop: the turns that its outermost one has still to begin.
     pub fn turns_left(self) -> Option<u64> {
-        // Each `with` block around the loop has left its `__exit__` below the iterator.
-        let is_exit = |slot: &Option<usize>| slot.is_some_and(|object| is_a(object, &raw const PyMethod_Type));
-        items_left(self.stack_words().map(address_in).find(|slot| !is_exit(slot))??).map(|left| left as u64)
+        items_left(address_in(self.loop_words().next()?)?).map(|left| left as u64)
+    }
+
+    /// For a frame inside that many `for` loops: the word after the header of each one's iterator, where those over
+    /// ranges, lists and `enumerate` count.
+    #[inline]
+    pub fn iterator_positions(self, loops: usize) -> impl Iterator<Item = usize> {
+        let position = |slot: usize| address_in(slot).and_then(|iterator| word(iterator, 2)).unwrap_or(slot);
+        self.loop_words().take(loops * layout().slots_in_loop).map(position)
+    }
+
+    /// Its stack of values, without the `__exit__` that each `with` block leaves among the iterators.
+    fn loop_words(self) -> impl Iterator<Item = usize> {
+        self.stack_words().filter(|&slot| !address_in(slot).is_some_and(|it| is_a(it, &raw const PyMethod_Type)))
     }
 }
