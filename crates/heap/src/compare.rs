@@ -118,9 +118,9 @@ fn first_item(heap: &Heap<'_, impl Object>, id: NodeId) -> usize {
     first.unwrap_or(0)
 }
 
-/// For each entry, whether it is an item that has been made since the last census, or a new part of one. Its address
-/// says nothing, since it may have been another object's.
-fn new_items(heap: &Heap<'_, impl Object>, now: &[Entry], nodes: &[NodeId], before: &[Entry]) -> Vec<bool> {
+/// For each entry, whether it looks to have been made since the last census. Its address
+/// then says nothing, since it may have been another object's.
+fn new_objects(heap: &Heap<'_, impl Object>, now: &[Entry], nodes: &[NodeId], before: &[Entry]) -> Vec<bool> {
     let totals = |entries: &[Entry]| {
         let mut totals: Vec<Weight> = entries.iter().map(|entry| entry.weight).collect();
         for at in (1..entries.len()).rev() {
@@ -140,13 +140,17 @@ fn new_items(heap: &Heap<'_, impl Object>, now: &[Entry], nodes: &[NodeId], befo
         let was_filled = stayed && !is_new[parent] && !matches!(entry.class, Class::Leaf | Class::Array | Class::Tuple);
         let has_doubled = earlier.is_none_or(|it| weight.total() > 2 * earlier_weights[it].total());
         let looks_new = 2 * weight.young > weight.total() || has_doubled;
-        is_new[at] = looks_new && !was_filled && (is_new[parent] || !names::is_record(heap, nodes[parent]));
+        // A collection may be passed from one record to the next, and filled meanwhile.
+        let has_its_first_item =
+            earlier.is_some_and(|it| entry.first_item != 0 && before[it].first_item == entry.first_item);
+        let was_passed_on = has_its_first_item && names::is_record(heap, nodes[parent]);
+        is_new[at] = looks_new && !was_filled && !was_passed_on && parent != 0;
     }
     is_new
 }
 
 /// For each entry, the earlier one that it continues.
-fn matches(now: &[Entry], new_items: &[bool], before: &[Entry]) -> Vec<Option<usize>> {
+fn matches(now: &[Entry], new_objects: &[bool], before: &[Entry]) -> Vec<Option<usize>> {
     let by_slot: FxHashMap<u64, usize> = before.iter().zip(0..).filter_map(|(it, at)| Some((it.slot?, at))).collect();
     let by_identity: FxHashMap<_, usize> =
         before.iter().zip(0..).map(|(it, at)| ((it.identity, it.kind), at)).collect();
@@ -162,9 +166,9 @@ fn matches(now: &[Entry], new_items: &[bool], before: &[Entry]) -> Vec<Option<us
         |entry: &Entry| same_slot(entry).filter(|_| entry.class == Class::Tensor || same_object(entry).is_none());
     for rule in [&unmoved as &dyn Fn(&Entry) -> Option<usize>, &new_in_slot, &same_object, &same_slot] {
         for (at, entry) in now.iter().enumerate() {
-            // A new value under an old key is still that key's.
-            let by_key = || same_slot(entry).filter(|_| !new_items[entry.parent as usize]);
-            let earlier = || if new_items[at] { by_key() } else { rule(entry) };
+            // A new value in an old slot is still that slot's.
+            let by_key = || same_slot(entry).filter(|_| !new_objects[entry.parent as usize]);
+            let earlier = || if new_objects[at] { by_key() } else { rule(entry) };
             matched[at] = matched[at].or_else(|| earlier().filter(|&at| !std::mem::replace(&mut taken[at], true)));
         }
     }
@@ -172,7 +176,7 @@ fn matches(now: &[Entry], new_items: &[bool], before: &[Entry]) -> Vec<Option<us
 }
 
 fn changes(heap: &Heap<'_, impl Object>, now: &[Entry], nodes: &[NodeId], before: &[Entry]) -> Vec<Change> {
-    let matched = matches(now, &new_items(heap, now, nodes, before), before);
+    let matched = matches(now, &new_objects(heap, now, nodes, before), before);
     let is_same = |at: usize| matched[at].is_some_and(|earlier| before[earlier].identity == now[at].identity);
     let is_fresh = |at: usize| {
         let parent = now[at].parent as usize;

@@ -77,7 +77,8 @@ pub(crate) fn bulk_of(heap: &Heap<'_, impl Object>, id: NodeId) -> NodeId {
 /// As far as the nodes on the way are ones that it `may_enter`.
 pub(crate) fn bulk_through(heap: &Heap<'_, impl Object>, id: NodeId, may_enter: impl Fn(NodeId) -> bool) -> NodeId {
     let dominates = |&node: &NodeId| heap.total(node) * 5 >= heap.total(heap[node].parent) * 3 && may_enter(node);
-    let line: Vec<NodeId> = std::iter::once(id).chain(heap.heavy_line(id).take_while(dominates)).collect();
+    let mut line: Vec<NodeId> = std::iter::once(id).chain(heap.heavy_line(id).take_while(dominates)).collect();
+    line.truncate(1 + line.iter().rposition(|&node| !names::is_plumbing(heap, node)).unwrap_or(0));
     let kind = |node: NodeId| heap[node].object.filter(|_| !names::is_plumbing(heap, node)).map(Object::kind_address);
     let recurs = |&(at, &node): &(usize, &NodeId)| {
         kind(node).is_some() && line[at + 1..].iter().any(|&later| kind(later) == kind(node))

@@ -109,7 +109,7 @@ impl Ledger {
         }
         if context.phase == Phase::Other {
             for (position, active) in self.stacks.current.chain().iter().enumerate() {
-                self.loops.looked(active.id, position >= change.begun, in_operator);
+                self.loops.looked(active.id, position >= change.begun, in_operator && context.user >= active.depth);
             }
         }
         let revised = self.revise_roles();
@@ -122,11 +122,16 @@ impl Ledger {
         self.stacks.newest
     }
 
-    /// The loops that a thread was in at its last look, outermost first.
+    /// The loops that a thread was in at its last look, outermost first, without those whose turns show only by chance.
     pub fn loops_of(&self, thread: u64) -> Vec<LoopId> {
         let stack =
             if self.stacks.thread == thread { Some(&self.stacks.current) } else { self.stacks.others.get(&thread) };
-        stack.into_iter().flat_map(Stack::chain).map(|active| active.id).collect()
+        stack
+            .into_iter()
+            .flat_map(Stack::chain)
+            .map(|active| active.id)
+            .filter(|&id| self.loops[id].has_been_busy())
+            .collect()
     }
 
     fn become_worker(&mut self) {

@@ -164,7 +164,7 @@ impl Stack {
         let kept = self.levels[..same].iter().position(|level| level.provisional).unwrap_or(same);
         let mut change = Change { begun: usize::MAX, resumed: !self.worked_lately, unlearnt: false };
         if kept < self.levels.len() || kept < frames.len() {
-            let (start, end) = self.context().chain;
+            let Context { chain: (start, end), user: earlier_user, .. } = self.context();
             self.earlier_chain.clear();
             self.earlier_chain.extend(self.chain[start..end].iter().filter(|_| !first_look));
             self.levels.truncate(kept);
@@ -179,6 +179,7 @@ impl Stack {
             };
             let still = self.chain().iter().zip(&self.earlier_chain).take_while(goes_on);
             change.begun = still.take_while(|(now, _)| Some(now.id) != turned).count();
+            change.begun = self.calling_back(earlier_user, loops).map_or(change.begun, |at| at.min(change.begun));
             for active in self.chain()[change.begun..].iter().filter(|it| it.call.is_some() && Some(it.id) != turned) {
                 loops.called(active.id);
             }
@@ -235,6 +236,15 @@ impl Stack {
             }
         }
         (frames.len(), None)
+    }
+
+    /// The position of a library's loop that has called the user's code anew, as a parser calls a handler many times in
+    /// one turn of its own. `earlier_user` is the depth of the user's innermost frame at the look before.
+    fn calling_back(&self, earlier_user: Option<usize>, loops: &Loops) -> Option<usize> {
+        let user = self.context().user;
+        let at = self.chain().iter().rposition(|it| !loops[it.id].user && it.depth.is_some() && it.depth < user)?;
+        let active = &self.chain()[at];
+        (earlier_user < active.depth && !loops.computes(active.id)).then_some(at)
     }
 
     /// `while True: kept.append(read())` shows no turn: it allocates at one instruction, and no variable changes. In such a

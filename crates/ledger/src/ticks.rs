@@ -55,7 +55,10 @@ impl Ledger {
             let begins = (position >= begun && !goes_on) || (unseen && !was_waiting);
             // Each tick is taken at the turn's first operator, so that the same temporaries are alive at all of
             // them. A turn that had no operator gets its tick late.
-            let ready = in_operator && !self.stacks.current.is_fetching(&active);
+            let is_work = self.loops.computes(active.id)
+                || !self.loops[active.id].is_often_busy()
+                || self.stacks.current.context().user >= active.depth;
+            let ready = in_operator && is_work && !self.stacks.current.is_fetching(&active);
             match role {
                 Role::Outer if begins => self.tick(active.id),
                 Role::Step if begins || was_waiting => {

@@ -256,6 +256,6 @@ pub struct Caught {
     pub key: String,
     /// The innermost frame of the user's code, if any, and then the library's frame below it that does the keeping.
     pub stack: Vec<Frame>,
-    /// The loops that its thread was in, outermost first.
+    /// The loops that its thread was in, outermost first, if large blocks are allocated in them.
     pub loops: Vec<u32>,
 }

@@ -55,7 +55,7 @@ pub struct Loop {
     /// The work seen in its own body, and at any depth.
     own: u8,
     within: u8,
-    /// The large blocks that were allocated in it at any depth, and in how many of its turns. Counted without a model.
+    /// The large blocks that the user's code had allocated in it at any depth, and in how many of its turns. Counted without a model.
     blocks: u64,
     busy_turns: u64,
     /// Its turns, with the first of each time that it is entered.
@@ -69,6 +69,10 @@ pub struct Loop {
 impl Loop {
     pub fn is_calls(&self) -> bool {
         self.place.1 == CALLS
+    }
+
+    pub fn has_been_busy(&self) -> bool {
+        self.busy_turns > 0
     }
 
     /// Whether a fair part of its turns allocate a large block.

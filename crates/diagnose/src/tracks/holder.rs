@@ -162,7 +162,9 @@ pub(super) fn join<'a>(process: &'a Probed, list: fn(&Investigation) -> &[Holder
                 let has_gone_on = holder.items as i64 - known.items as i64 == holder.items_added;
                 holder.kind == HolderKind::Collection && known.address == holder.address && has_gone_on
             };
-            match tracks.iter_mut().find(|it| is_open(it) && (it.holder.key == holder.key || is_renamed(it.holder))) {
+            match tracks.iter_mut().find(|it| {
+                is_open(it) && (it.has_key(&holder.key) || it.holder.path == holder.path || is_renamed(it.holder))
+            }) {
                 Some(track) => {
                     track.intervals.push(interval);
                     track.holder = holder;
