@@ -40,7 +40,7 @@ thresholds! {
     /// ...and for this many times the longest wait between two of its moves, since it may come once an epoch.
     level_waits: 2.5,
     /// A run ends part of the way up its last tooth. A last climb of up to this many times the earlier teeth is one.
-    last_tooth: 2.0,
+    last_tooth: 3.0,
 
     /// Bytes a step. Slower growth, such as a list of floats, is no finding unless it chains a graph or gets large.
     least_rate: 4000.0,

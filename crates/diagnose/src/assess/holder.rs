@@ -204,8 +204,8 @@ fn measure<'a>(track: &'a HolderTrack<'a>, witnesses: &[Witness<'a>], since: f64
     by_items.and_then(|rise| Measure::by_items(track, since, rise.rate)).unwrap_or(by_censuses)
 }
 
-/// A value of random size is larger than the one before half of the time, and so is another thread's work in flight.
-/// One that leaks is larger each time, by as much as the steps in between call for.
+/// A value of random size, or another thread's work in flight, is often larger at each census, since it is new highs that
+/// bring one about. A value that leaks is larger by as much as the steps in between call for.
 fn replaced(tracks: &Tracks<'_>, track: &HolderTrack<'_>, witnesses: &[Witness<'_>], window: Window) -> Option<Reason> {
     let thresholds = tracks.thresholds;
     // What is gone after its loop went with its function.
@@ -220,10 +220,11 @@ fn replaced(tracks: &Tracks<'_>, track: &HolderTrack<'_>, witnesses: &[Witness<'
         [.., earlier, later] => earlier.max(later) < thresholds.same_rate * earlier.min(later),
         _ => false,
     };
-    let is_vouched_for = witnesses[1..].iter().any(|it| it.course.shape.growing().is_some());
-    let is_leak = is_steady
-        && rates.iter().all(|&rate| rate > 0.0)
-        && (is_vouched_for || rates.len() as f64 >= thresholds.least_moves);
+    let vouches = |source| witnesses.iter().any(|it| it.source == source && it.course.shape.growing().is_some());
+    let gained: f64 = compared.iter().filter_map(|it| it.growth).sum();
+    let is_plain = gained * thresholds.same_rate >= track.holder.bytes as f64
+        && (vouches(Source::Floor) || rates.len() as f64 >= thresholds.least_moves);
+    let is_leak = is_steady && rates.iter().all(|&rate| rate > 0.0) && (vouches(Source::Site) || is_plain);
     (!is_leak).then(|| Reason::new(Rule::Replaced, track.holder.bytes as f64))
 }
 

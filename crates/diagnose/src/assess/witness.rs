@@ -2,10 +2,10 @@
 
 use leakline_recording::HolderKind;
 
-use crate::shape::{Density, Shape};
+use crate::shape::{Density, Sample, Shape};
 use crate::space::Space;
 use crate::step_loop::Window;
-use crate::tracks::{Course, HolderTrack, Tracks};
+use crate::tracks::{Course, HolderTrack, Interval, Tracks};
 
 /// What a series measures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,64 +30,91 @@ pub(super) struct Witness<'a> {
     pub(super) course: Course<'a>,
 }
 
-/// The most direct first. `rate` is what the censuses alone would say.
+/// A holder, and what the censuses alone say of it.
+struct Case<'a, 'b> {
+    tracks: &'b Tracks<'a>,
+    track: &'b HolderTrack<'a>,
+    space: Space,
+    rate: f64,
+    /// Whether two comparisons or more have seen it, and none saw it lose anything.
+    has_only_gained: bool,
+}
+
+/// Its length, or else its size at each census and one series that is read more often. `rate` is by the censuses.
 pub(super) fn of<'a>(tracks: &Tracks<'a>, track: &HolderTrack<'a>, space: Space, rate: f64) -> Vec<Witness<'a>> {
-    let thresholds = tracks.thresholds;
-    let witness = |source, course| Witness { source, course };
     if track.holder.kind == HolderKind::Threads {
-        return vec![witness(Source::Threads, tracks.gauge_course(|gauge| Some(gauge.resident.threads as f64)))];
+        let course = tracks.gauge_course(|gauge| Some(gauge.resident.threads as f64));
+        return vec![Witness { source: Source::Threads, course }];
     }
-    let is_as_fast =
-        |course: Course<'_>| course.shape.growing().is_some_and(|it| it.rate * thresholds.same_rate >= rate);
+    let gains = |it: &Interval<'_>| it.growth >= Some(0.0) && !it.let_go(tracks.thresholds);
+    let has_only_gained = track.intervals.len() > 1 && track.intervals.iter().all(gains);
+    let case = Case { tracks, track, space, rate, has_only_gained };
     let live = track.allocated().and_then(|site| tracks.sites.get(&site.id)).map_or(&[][..], |site| &site.live);
     let site = tracks.course(live, Density::Dense);
-    let weight = tracks.course(&track.weights(), Density::Sparse);
-    let only_gained = track.intervals.iter().all(|it| it.growth >= Some(0.0) && !it.let_go(thresholds));
-    let last_gain = track.intervals.iter().rfind(|it| it.growth > Some(0.0)).unwrap_or(&track.intervals[0]);
-
-    // A meter reads only the objects that a census saw. The holder may since have been given others, or its items may
-    // be getting heavier.
-    let items = tracks.course(&track.items, Density::Dense);
-    let is_stale = match items.shape {
-        Shape::TooFew => true,
-        Shape::Growing(_) => false,
-        _ => only_gained && is_as_fast(site) && track.intervals.len() > 1,
+    if let Some(course) = case.items(site) {
+        return vec![Witness { source: Source::Items, course }];
+    }
+    let weight = Witness { source: Source::Weight, course: tracks.course(&track.weights(), Density::Sparse) };
+    let by_site = case.site(live, site).map(|course| Witness { source: Source::Site, course });
+    let second = by_site.or_else(|| Some(Witness { source: Source::Floor, course: case.floor()? }));
+    let may_speak = |it: &Witness<'_>| {
+        weight.course.shape != Shape::TooFew || it.course.shape.growing().is_none() || case.may_vouch_alone(it.source)
     };
-    if !is_stale {
-        return vec![witness(Source::Items, items)];
+    [weight].into_iter().chain(second.filter(may_speak)).collect()
+}
+
+impl<'a> Case<'a, '_> {
+    fn is_as_fast(&self, course: Course<'_>) -> bool {
+        course.shape.growing().is_some_and(|rise| rise.rate * self.tracks.thresholds.same_rate >= self.rate)
     }
 
-    // A site also allocates for others, and small blocks are only sampled.
-    let site_could_show_it = live
-        .first()
-        .zip(live.last())
-        .is_some_and(|(first, last)| rate * (last.step - first.step) >= thresholds.least_unheld);
-    let has_held_it = live.iter().any(|it| it.value * thresholds.same_rate >= track.holder.bytes as f64);
-    let is_swamped = only_gained
-        && track.intervals.len() > 1
-        && matches!(site.shape, Shape::Periodic { swing } if swing > track.holder.bytes as f64 * thresholds.last_tooth);
-    let second =
-        if site.shape != Shape::TooFew && (is_as_fast(site) || (site_could_show_it && has_held_it && !is_swamped)) {
-            let is_another = site.shape.growing().is_some() && !is_as_fast(site);
-            Some(witness(Source::Site, if is_another { Course { shape: Shape::Flat, ..site } } else { site }))
-        } else {
-            // The floor moves for many reasons, so it only speaks for the steps after the last census that saw growth.
-            let (floor, since) = (tracks.floor_course(space, last_gain.from), tracks.floor_course(space, last_gain.to));
-            let end = since.stage.map_or(0.0, |stage| stage.step_loop.last().step as f64);
-            let is_long = end - last_gain.to >= thresholds.level_share * (end - track.intervals[0].from);
-            match () {
-                () if is_as_fast(floor) => Some(witness(Source::Floor, floor)),
-                () if is_as_fast(since) => Some(witness(Source::Floor, since)),
-                () if is_long && since.shape != Shape::TooFew => {
-                    Some(witness(Source::Floor, Course { shape: Shape::Flat, ..since }))
-                }
-                () => None,
-            }
-        };
-    // Where the censuses are too few to show a shape, another series can vouch only for what the last of them saw.
-    let later = Window { from: last_gain.investigation.micros, ..tracks.process.active() };
-    let is_current = tracks.comparisons(later).all(|it| it.micros > later.to);
-    let has_no_voice =
-        |it: &Witness<'_>| weight.shape == Shape::TooFew && !is_current && it.course.shape.growing().is_some();
-    [witness(Source::Weight, weight)].into_iter().chain(second.filter(|it| !has_no_voice(it))).collect()
+    fn last_gain(&self) -> &Interval<'a> {
+        self.track.intervals.iter().rfind(|it| it.growth > Some(0.0)).unwrap_or(&self.track.intervals[0])
+    }
+
+    /// A meter reads only the object that a census saw. The holder may since have been given a copy of that, or its
+    /// items may be getting heavier. The censuses and the site then both go on rising.
+    fn items(&self, site: Course<'_>) -> Option<Course<'a>> {
+        let items = self.tracks.course(&self.track.items, Density::Dense);
+        match items.shape {
+            Shape::TooFew => None,
+            Shape::Growing(_) => Some(items),
+            _ => (!(self.has_only_gained && self.is_as_fast(site))).then_some(items),
+        }
+    }
+
+    /// A site speaks against a holder only if it would have shown that holder's growth.
+    fn site(&self, live: &[Sample], site: Course<'a>) -> Option<Course<'a>> {
+        let (holder, thresholds) = (self.track.holder, self.tracks.thresholds);
+        if self.is_as_fast(site) {
+            return Some(site);
+        }
+        let steps = live.last()?.step - live[0].step;
+        // Blocks whose age is known are all counted. Smaller ones are sampled.
+        let is_fine_enough = holder.young > 0 || self.rate * steps >= thresholds.least_unheld;
+        let has_had_it = live.iter().any(|it| it.value * thresholds.same_rate >= holder.bytes as f64);
+        // It may also allocate for another holder, whose teeth are far larger.
+        let is_swamped =
+            self.has_only_gained && matches!(site.shape, Shape::Periodic { swing } if swing > holder.bytes as f64);
+        let shape = if site.shape.growing().is_some() { Shape::Flat } else { site.shape };
+        (shape != Shape::TooFew && is_fine_enough && has_had_it && !is_swamped).then_some(Course { shape, ..site })
+    }
+
+    /// The floor moves for many reasons, so it speaks only for the steps after the last census that saw growth.
+    fn floor(&self) -> Option<Course<'a>> {
+        let gain = self.last_gain();
+        let [during, after] = [gain.from, gain.to].map(|step| self.tracks.floor_course(self.space, step));
+        let end = after.stage.map_or(0.0, |stage| stage.step_loop.last().step as f64);
+        let is_long = end - gain.to >= self.tracks.thresholds.level_share * (end - self.track.intervals[0].from);
+        let has_stopped = (is_long && after.shape != Shape::TooFew).then_some(Course { shape: Shape::Flat, ..after });
+        [during, after].into_iter().find(|&course| self.is_as_fast(course)).or(has_stopped)
+    }
+
+    /// Where the censuses are too few to show a shape, another series can vouch only for what the last of them saw.
+    /// A floor that has risen since then may be on the last tooth of a saw.
+    fn may_vouch_alone(&self, source: Source) -> bool {
+        let later = Window { from: self.last_gain().investigation.micros, ..self.tracks.process.active() };
+        let is_saw = || matches!(self.tracks.floor_course(self.space, 0.0).shape, Shape::Periodic { .. });
+        self.tracks.comparisons(later).all(|it| it.micros > later.to) && !(source == Source::Floor && is_saw())
+    }
 }

@@ -1,7 +1,7 @@
 //! What has nothing to do with a finding does not change it. Each test edits the generated programs' recordings.
 
 use leakline_diagnose::{Job, Settings};
-use leakline_recording::{Holder, HolderKind, Hop, Path, Stream};
+use leakline_recording::{Holder, HolderKind, Hop, Meter, Metered, Path, Reading, Stream};
 use leakline_report::{Finding, Verdict};
 use rayon::prelude::*;
 
@@ -17,14 +17,14 @@ fn is_same(one: &Finding, other: &Finding) -> bool {
 
 /// Fails unless each recording has the same findings after `edit`, leaving aside those about the added holder.
 fn assert_unchanged_by(
-    edit: impl Fn(&mut Stream) + Sync,
+    edit: impl Fn(&Stored, &mut Stream) + Sync,
     also: impl Fn(&Stored, &[Finding], &[Finding]) -> bool + Sync,
 ) {
     let generated: Vec<&Stored> = ALL.iter().filter(|it| it.archive == "generated").collect();
     assert!(generated.len() >= 100);
     let has_changed = |stored: &&&Stored| {
         let mut streams = stored.streams.clone();
-        streams.iter_mut().filter(|stream| stream.process.is_some()).for_each(&edit);
+        streams.iter_mut().filter(|stream| stream.process.is_some()).for_each(|stream| edit(stored, stream));
         let (before, after) =
             (report(&stored.job, &Settings::default()), report(&Job::of(streams), &Settings::default()));
         let others: Vec<&Finding> = after.findings.iter().filter(|it| it.holder.as_deref() != Some(ADDED)).collect();
@@ -62,7 +62,7 @@ fn has_censuses(stream: &Stream) -> bool {
     stream.investigations.len() > 3
 }
 
-/// Adds a collection that gains an item at each step, as each census would have seen it.
+/// Adds a collection that gains an item at each step, as each census and a meter would have seen it.
 fn add_holder(stream: &mut Stream, capacity: Option<u64>) {
     if !has_censuses(stream) {
         return;
@@ -70,6 +70,11 @@ fn add_holder(stream: &mut Stream, capacity: Option<u64>) {
     add_to_floor(stream, |step, _| step * PER_STEP);
     let times = step_times(stream);
     let step = |micros: u64| times.partition_point(|&time| time <= micros) as i64;
+    let (meter, first_seen) = (u32::MAX, stream.investigations[1].micros);
+    stream.meters.push(Meter { id: meter, of: Metered::Items(ADDED.to_owned()) });
+    for readings in stream.readings.iter_mut().filter(|readings| readings.micros > first_seen) {
+        readings.values.push(Reading { meter, value: step(readings.micros) });
+    }
     for investigation in &mut stream.investigations {
         let Some(since) = investigation.since else { continue };
         let (items, items_added) = (step(investigation.micros), step(investigation.micros) - step(since));
@@ -91,10 +96,12 @@ fn add_holder(stream: &mut Stream, capacity: Option<u64>) {
 #[test]
 fn a_variable_may_have_the_name_that_a_library_uses() {
     for name in ["all_preds", "_waiters", "_forward_hooks", "figs", "maxsize"] {
-        let rename = |stream: &mut Stream| {
+        let rename = |stored: &Stored, stream: &mut Stream| {
             let holders = stream.investigations.iter_mut().flat_map(|it| &mut it.holders);
-            for hop in holders.filter_map(|holder| holder.path.hops.last_mut()) {
-                if let Hop::Name(own) = hop {
+            for hop in holders.flat_map(|holder| &mut holder.path.hops) {
+                if let Hop::Name(own) | Hop::Captured(own) = hop
+                    && *own == stored.answer.holder
+                {
                     name.clone_into(own);
                 }
             }
@@ -106,24 +113,24 @@ fn a_variable_may_have_the_name_that_a_library_uses() {
 #[test]
 fn unrelated_releases_change_no_finding() {
     let tables = |step: i64, steps: i64| 30_000_000 * (i64::from(step < steps / 3) + i64::from(step < steps - 4));
-    assert_unchanged_by(|stream| add_to_floor(stream, tables), |_, _, _| true);
+    assert_unchanged_by(|_, stream| add_to_floor(stream, tables), |_, _, _| true);
 }
 
 #[test]
 fn noise_changes_no_finding() {
     let noise = |step: i64, _| fastrand::Rng::with_seed(step as u64).i64(0..16_000_000);
-    assert_unchanged_by(|stream| add_to_floor(stream, noise), |_, _, _| true);
+    assert_unchanged_by(|_, stream| add_to_floor(stream, noise), |_, _, _| true);
 }
 
 #[test]
 fn a_bounded_buffer_that_is_filling_changes_no_finding() {
-    let add = |stream: &mut Stream| add_holder(stream, Some(1000));
+    let add = |_: &Stored, stream: &mut Stream| add_holder(stream, Some(1000));
     assert_unchanged_by(add, |_, before, after| before.len() == after.len());
 }
 
 #[test]
 fn a_second_leak_is_found_at_its_own_rate_and_changes_no_other_finding() {
-    let add = |stream: &mut Stream| add_holder(stream, None);
+    let add = |_: &Stored, stream: &mut Stream| add_holder(stream, None);
     let is_added =
         |it: &Finding| it.holder.as_deref() == Some(ADDED) && is_near(it.bytes_per_step, PER_STEP as u64, 1.05);
     assert_unchanged_by(add, |stored, _, after| !stored.streams.iter().any(has_censuses) || after.iter().any(is_added));

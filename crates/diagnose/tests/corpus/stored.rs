@@ -20,7 +20,7 @@ const CLOSE_TOLERANCE: f64 = 1.1;
 pub(crate) struct Answer {
     pub(crate) verdict: Verdict,
     lines: Vec<String>,
-    holder: String,
+    pub(crate) holder: String,
     bytes_per_step: Option<u64>,
     findings: Option<usize>,
     rates: Vec<u64>,
