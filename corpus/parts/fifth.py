@@ -1,7 +1,7 @@
 """Held-out parts for `generate --parts`: the fifth set."""
 
 LOOPS = {
-    "episodes": '''class Environment:
+    "episodes": """class Environment:
     def __init__(self):
         self.clock, self.left, self.lengths = 0, 0, random.Random(5)
 
@@ -25,8 +25,8 @@ def rollout(env):
 
 env, best_return = Environment(), 0.0
 while env.clock < STEPS:
-    best_return = max(best_return, rollout(env))''',
-    "http": '''import http.server
+    best_return = max(best_return, rollout(env))""",
+    "http": """import http.server
 import socket
 
 
@@ -54,8 +54,8 @@ def browse(link):
 near, far = socket.socketpair()
 threading.Thread(target=browse, args=(far,), daemon=True).start()
 with near:
-    Api(near, ("socketpair", 0), None)''',
-    "poller": '''class Poller:
+    Api(near, ("socketpair", 0), None)""",
+    "poller": """class Poller:
     def __init__(self, reactor):
         self.reactor, self.offset = reactor, 0
 
@@ -71,8 +71,8 @@ with near:
 reactor = asyncio.new_event_loop()
 reactor.call_soon(Poller(reactor).poll)
 reactor.run_forever()
-reactor.close()''',
-    "task-graph": '''import graphlib
+reactor.close()""",
+    "task-graph": """import graphlib
 
 
 def build():
@@ -84,8 +84,8 @@ def build():
             plan.done(task)
 
 
-build()''',
-    "feed-parser": '''import xml.sax
+build()""",
+    "feed-parser": """import xml.sax
 
 
 class FeedHandler(xml.sax.ContentHandler):
@@ -95,8 +95,8 @@ class FeedHandler(xml.sax.ContentHandler):
 
 
 feed = "".join(f'<entry id="{number}"><title>Post</title></entry>' for number in range(STEPS))
-xml.sax.parseString(f"<feed>{feed}</feed>".encode(), FeedHandler())''',
-    "job-table": '''import sqlite3
+xml.sax.parseString(f"<feed>{feed}</feed>".encode(), FeedHandler())""",
+    "job-table": """import sqlite3
 
 
 def claim(database):
@@ -117,12 +117,12 @@ def run_worker():
             database.execute("UPDATE job SET done = 1 WHERE id = ?", (job_id,))
 
 
-run_worker()''',
+run_worker()""",
 }
 
 HOLDERS = {
     "open-streams": (
-        '''def respond(body):
+        """def respond(body):
     yield "headers"
     yield body
 
@@ -136,11 +136,11 @@ class Responder:
         return next(self.NAME[stream_id])
 
 
-responder = Responder()''',
+responder = Responder()""",
         "responder.start(step, item)  #!",
     ),
     "cursor": (
-        '''class Journal:
+        """class Journal:
     __slots__ = ("NAME", "cursor")
 
     def __init__(self):
@@ -155,11 +155,11 @@ responder = Responder()''',
         return fresh
 
 
-journal = Journal()''',
+journal = Journal()""",
         "journal.write(item)\njournal.drain()",
     ),
     "spans": (
-        '''class Span:
+        """class Span:
     def __init__(self, parent=None, **tags):
         self.parent, self.tags, self.NAME = parent, tags, []
 
@@ -171,21 +171,21 @@ journal = Journal()''',
         self.tags["closed"] = True
 
 
-root_span = Span()''',
+root_span = Span()""",
         'with Span(root_span, number=step) as span:  #!\n    span.tags["input"] = item  #!',
     ),
     "timeouts": (
-        '''import sched
+        """import sched
 
 NAME = sched.scheduler()
 
 
 def on_timeout(request):
-    print("timed out:", type(request).__name__)''',
+    print("timed out:", type(request).__name__)""",
         "NAME.enter(86_400, 0, on_timeout, (item,))  #!\nNAME.run(blocking=False)",
     ),
     "undo": (
-        '''class Editor:
+        """class Editor:
     depth = 20
 
     def __init__(self):
@@ -198,11 +198,11 @@ def on_timeout(request):
             NAME = NAME[-self.depth :]  #!
 
 
-editor = Editor()''',
+editor = Editor()""",
         "editor.snapshot(item)",
     ),
     "writer-thread": (
-        '''handoff = queue.Queue(4)
+        """handoff = queue.Queue(4)
 
 
 def write_summaries():
@@ -212,11 +212,11 @@ def write_summaries():
         handoff.task_done()
 
 
-threading.Thread(target=write_summaries, daemon=True).start()''',
+threading.Thread(target=write_summaries, daemon=True).start()""",
         "handoff.put(item)  #!\nhandoff.join()",
     ),
     "registry": (
-        '''class Tracked(type):
+        """class Tracked(type):
     NAME = set()
 
     def __call__(cls, *args):
@@ -227,25 +227,25 @@ threading.Thread(target=write_summaries, daemon=True).start()''',
 
 class Artifact(metaclass=Tracked):  #!
     def __init__(self, content):
-        self.content = content''',
+        self.content = content""",
         "Artifact(item)  #!",
     ),
 }
 
 DISTRACTIONS = {
     "leases": (
-        '''leases = {}
+        """leases = {}
 
 
 def renew_leases(now):
     leases[now] = b"k" * 300_000
     if now % 10 == 0:
         for granted in [granted for granted in leases if granted < now - 18]:
-            del leases[granted]''',
+            del leases[granted]""",
         "renew_leases(step)",
     ),
     "generations": (
-        '''class TwoGenerations:
+        """class TwoGenerations:
     def __init__(self):
         self.young, self.old = {}, {}
 
@@ -255,11 +255,11 @@ def renew_leases(now):
         self.young[key] = np.ones(55_000)
 
 
-seen_recently = TwoGenerations()''',
+seen_recently = TwoGenerations()""",
         "seen_recently.remember(step)",
     ),
     "decoding": (
-        '''class Decoder:
+        """class Decoder:
     past = None
 
     def next_token(self, position):
@@ -267,15 +267,15 @@ seen_recently = TwoGenerations()''',
         self.past = fresh if position == 0 or self.past is None else np.concatenate([self.past, fresh])
 
 
-decoder = Decoder()''',
+decoder = Decoder()""",
         "decoder.next_token(step % 24)",
     ),
     "reindex": (
-        '''search_index = types.SimpleNamespace(postings={})
+        """search_index = types.SimpleNamespace(postings={})
 
 
 def rebuild_index(version):
-    search_index.postings = {f"term-{version}-{term}": [term, version] for term in range(10_000)}''',
+    search_index.postings = {f"term-{version}-{term}": [term, version] for term in range(10_000)}""",
         "if step % 28 == 3:\n    rebuild_index(step)",
     ),
     "ring": (
@@ -283,10 +283,10 @@ def rebuild_index(version):
         "audio_ring[step % 30] = score",
     ),
     "inflate": (
-        '''import zlib
+        """import zlib
 
 packed_shards = [zlib.compress(bytes(megabytes * 1_000_000), 1) for megabytes in (2, 9, 5)]
-current_shard = {}''',
+current_shard = {}""",
         'if step % 10 == 0:\n    current_shard["bytes"] = zlib.decompress(packed_shards[step // 10 % 3])',
     ),
 }

@@ -1,7 +1,7 @@
 """Held-out parts for `generate --parts`: the fourth set."""
 
 LOOPS = {
-    "retries": '''def retry(times):
+    "retries": """def retry(times):
     def decorate(function):
         @functools.wraps(function)
         def wrapper(*args):
@@ -26,8 +26,8 @@ def run_job(number, attempt):
 
 backlog = collections.deque(range(STEPS))
 while backlog:
-    run_job(backlog.popleft())''',
-    "thread-each": '''class RequestThread(threading.Thread):
+    run_job(backlog.popleft())""",
+    "thread-each": """class RequestThread(threading.Thread):
     def __init__(self, number):
         super().__init__(name=f"request-{number}")
         self.number = number
@@ -43,8 +43,8 @@ def accept_all():
         handler.join()
 
 
-accept_all()''',
-    "streams": '''import json
+accept_all()""",
+    "streams": """import json
 import socket
 
 
@@ -72,8 +72,8 @@ async def main():
     await asyncio.gather(answer(near), ask(far))
 
 
-asyncio.run(main())''',
-    "push-stages": '''def primed(stage):
+asyncio.run(main())""",
+    "push-stages": """def primed(stage):
     next(stage)
     return stage
 
@@ -95,8 +95,8 @@ def feed(head):
     head.close()
 
 
-feed(primed(parse(primed(infer()))))''',
-    "manifest": '''import csv
+feed(primed(parse(primed(infer()))))""",
+    "manifest": """import csv
 import io
 
 
@@ -118,8 +118,8 @@ class Progress:
 manifest = io.StringIO("id,path\\n" + "".join(f"{number},clip{number}.wav\\n" for number in range(STEPS)))
 if __name__ == "__main__":
     for entry in Progress(csv.DictReader(manifest)):
-        loss = work(int(entry["id"]))''',
-    "simulation": '''def machine(orders, duration):
+        loss = work(int(entry["id"]))""",
+    "simulation": """def machine(orders, duration):
     for order in orders:
         work(order)
         yield duration
@@ -135,12 +135,12 @@ def simulate():
             heapq.heappush(agenda, (now + delay, rank, process))
 
 
-simulate()''',
+simulate()""",
 }
 
 HOLDERS = {
     "memoized": (
-        '''def memoize(function):
+        """def memoize(function):
     NAME = {}
 
     @functools.wraps(function)
@@ -159,11 +159,11 @@ class Query:
 
 @memoize  #!
 def feature_kind(query):
-    return type(query.features).__name__''',
+    return type(query.features).__name__""",
         "feature_kind(Query(item))  #!",
     ),
     "exit-stack": (
-        '''import contextlib
+        """import contextlib
 
 
 @contextlib.contextmanager
@@ -179,11 +179,11 @@ class Service:
         return self.NAME.enter_context(leased(resource))  #!
 
 
-service = Service()''',
+service = Service()""",
         "service.acquire(item)  #!",
     ),
     "expiry": (
-        '''import time
+        """import time
 
 
 class Sessions:
@@ -198,11 +198,11 @@ class Sessions:
             self.NAME.popitem(last=False)
 
 
-sessions = Sessions()''',
+sessions = Sessions()""",
         'sessions.put(f"token-{step}", item)',
     ),
     "rewrapped": (
-        '''class Model:
+        """class Model:
     def __init__(self):
         self.NAME = dict
 
@@ -214,11 +214,11 @@ def with_context(inner, context):
     return wrapped  #!
 
 
-model = Model()''',
+model = Model()""",
         "model.NAME = with_context(model.NAME, item)  #!",
     ),
     "scopes": (
-        '''class Renderer:
+        """class Renderer:
     def __init__(self):
         self.NAME = collections.ChainMap({"language": "en"})
 
@@ -227,11 +227,11 @@ model = Model()''',
         return len(self.NAME.maps[0])
 
 
-renderer = Renderer()''',
+renderer = Renderer()""",
         "renderer.render(page=item)",
     ),
     "idle-reader": (
-        '''class Broker:
+        """class Broker:
     def __init__(self, *readers):
         self.NAME = {reader: queue.SimpleQueue() for reader in readers}  #!
 
@@ -243,19 +243,19 @@ renderer = Renderer()''',
         return self.NAME[reader].get_nowait()
 
 
-broker = Broker("indexer", "mailer", "dashboard")  #!''',
+broker = Broker("indexer", "mailer", "dashboard")  #!""",
         'broker.publish(item)\nbroker.receive("indexer")\nbroker.receive("mailer")',
     ),
     "report-rows": (
         'NAME = {"step": [], "score": [], "sample": []}',
-        '''for heading, cell in (("step", step), ("score", score), ("sample", item)):  #!
-    NAME[heading].append(cell)  #!''',
+        """for heading, cell in (("step", step), ("score", score), ("sample", item)):  #!
+    NAME[heading].append(cell)  #!""",
     ),
 }
 
 DISTRACTIONS = {
     "tiles": (
-        '''class TileStore:
+        """class TileStore:
     def __init__(self, budget):
         self.budget, self.used, self.tiles = budget, 0, {}
 
@@ -266,11 +266,11 @@ DISTRACTIONS = {
             self.used -= self.tiles.pop(next(iter(self.tiles))).nbytes
 
 
-tile_store = TileStore(16_000_000)''',
+tile_store = TileStore(16_000_000)""",
         "tile_store.fetch(step)",
     ),
     "mapped": (
-        '''import mmap
+        """import mmap
 
 
 class Segment:
@@ -284,23 +284,23 @@ class Segment:
         self.region.write(number.to_bytes(4, "big") * 100_000)
 
 
-segment = Segment()''',
+segment = Segment()""",
         "segment.write(step)",
     ),
     "rotating-log": (
-        '''import io
+        """import io
 
 trace_text = io.StringIO()
 tracer = logging.getLogger("job.trace")
 tracer.propagate = False
-tracer.addHandler(logging.StreamHandler(trace_text))''',
-        '''tracer.warning("step %d: %s", step, "0.125 " * 20_000)
+tracer.addHandler(logging.StreamHandler(trace_text))""",
+        """tracer.warning("step %d: %s", step, "0.125 " * 20_000)
 if trace_text.tell() > 2_000_000:
     trace_text.seek(0)
-    trace_text.truncate()''',
+    trace_text.truncate()""",
     ),
     "workspace": (
-        '''class Workspace:
+        """class Workspace:
     def __init__(self):
         self.block = np.ones(50_000)
 
@@ -309,20 +309,20 @@ if trace_text.tell() > 2_000_000:
             self.block = np.ones(2 * len(self.block))
 
 
-workspace = Workspace()''',
+workspace = Workspace()""",
         "workspace.reserve(50_000 * min(step + 1, 36))",
     ),
     "accumulation": (
-        '''micro_gradients = []
+        """micro_gradients = []
 parameters = np.zeros(120_000)
 
 
 def apply_gradients():
     parameters[:] -= 0.01 * sum(micro_gradients) / len(micro_gradients)
-    del micro_gradients[:]''',
-        '''micro_gradients.append(np.full(120_000, score))
+    del micro_gradients[:]""",
+        """micro_gradients.append(np.full(120_000, score))
 if len(micro_gradients) == 8:
-    apply_gradients()''',
+    apply_gradients()""",
     ),
     "draining": (
         "unread_pages = {number: np.ones(15_000) for number in range(STEPS)}",

@@ -185,7 +185,7 @@ fn changes(heap: &Heap<'_, impl Object>, now: &[Entry], nodes: &[NodeId], before
             && is_same(parent)
             && was_whole
             && names::is_record(heap, nodes[parent])
-            && !names::is_numbered(heap, nodes[at])
+            && !names::is_item_in_effect(heap, nodes[at])
     };
     let fresh: Vec<bool> = (0..now.len()).map(is_fresh).collect();
     // For each earlier entry that goes on, whether the user's variables lead to it now.

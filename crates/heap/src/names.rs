@@ -52,8 +52,15 @@ pub(crate) fn is_record(heap: &Heap<'_, impl Object>, id: NodeId) -> bool {
     }
 }
 
-/// Whether it is one of a series of attributes such as `output_1` and `output_2`, which are items in all but name.
-pub(crate) fn is_numbered(heap: &Heap<'_, impl Object>, id: NodeId) -> bool {
+/// Whether it is an item of a record: one that an extension's container keeps under no name, or a numbered attribute.
+pub(crate) fn is_item_in_effect(heap: &Heap<'_, impl Object>, id: NodeId) -> bool {
+    let is_nameless =
+        heap[heap[id].parent].class == Class::Instance && !has_name(heap, id) && heap[id].position < UNREPORTED;
+    is_nameless || is_numbered(heap, id)
+}
+
+/// Whether it is one of a series of attributes such as `output_1` and `output_2`.
+fn is_numbered(heap: &Heap<'_, impl Object>, id: NodeId) -> bool {
     let stem = |name: &str| name.replace(|it: char| it.is_ascii_digit(), "");
     let parent = heap[heap[id].parent];
     let table = match parent.class {

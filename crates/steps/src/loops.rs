@@ -308,17 +308,15 @@ impl Loops {
     fn choose_without_model(&self, id: LoopId, roles: &mut [Role]) -> bool {
         let entry = &self[id];
         let runs_user_code = entry.user || entry.own & USER_CODE != 0;
-        // A loop over epochs leaves all the work to the loop inside it, which does some in each of its turns.
-        let does_the_work = |&child: &LoopId| {
-            let child = &self[child];
-            child.user
-                && child.busy_turns >= 2 * entry.turns
-                && 2 * (entry.blocks.saturating_sub(child.blocks)) < entry.turns
-        };
-        let counts_epochs =
-            entry.user && entry.turns > 0 && !entry.is_calls() && entry.children.iter().any(does_the_work);
         // An event loop enters its loop over what is ready anew for each request.
         let turns = if entry.user { entry.turns } else { entry.turns.max(entry.begun.saturating_sub(1)) };
+        // A loop over epochs or over pages leaves all the work to the loop inside it, which does some in each of its turns.
+        let does_the_work = |&child: &LoopId| {
+            let child = &self[child];
+            let rounds = if entry.user { turns } else { entry.busy_turns };
+            child.user && child.busy_turns >= 2 * rounds && 2 * entry.blocks.saturating_sub(child.blocks) < rounds
+        };
+        let counts_epochs = turns > 0 && !entry.is_calls() && entry.children.iter().any(does_the_work);
         let is_long = runs_user_code && entry.within & FETCH == 0 && turns >= SHORT;
         let settled = entry.own & FETCH != 0 || (is_long && !counts_epochs);
         let is_wrapper = entry.is_calls() && entry.turns == 0;
