@@ -17,12 +17,14 @@ FRAME_HEADER = struct.Struct("<cII")
 
 
 def neutral_streams(project: Path) -> dict[str, bytes]:
-    """The streams that were recorded in `project`, by file name."""
+    """The streams that were recorded in `project`, under new file names."""
     names = {str(project): "/project", sys.prefix: "/env", sysconfig.get_path("stdlib"): "/python/lib"}
     names |= {sys.base_prefix: "/python", str(project.parent.parent) + "/": "/scratch/"}
     names |= {f'"host":"{socket.gethostname()}"': '"host":"host"'}
+    names |= {f"Z-{socket.gethostname()}-": "Z-host-"}
     names |= {folder: "/extra" for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep) if folder}
-    return {path.name: renamed(path.read_bytes(), names) for path in sorted(project.glob(".leakline/*/*.lkl"))}
+    paths = sorted(project.glob(".leakline/*/*.lkl"))
+    return {f"{number}.lkl": renamed(path.read_bytes(), names) for number, path in enumerate(paths)}
 
 
 def renamed(stream: bytes, names: dict[str, str]) -> bytes:

@@ -245,7 +245,8 @@ def test_small_survivors_that_pin_freed_memory(project):
     first, *late = (4096 * int(pages) for pages in result.stdout.split())
     if late[-1] - first < 64e6:
         pytest.skip("with this PyTorch and this glibc, the heap did not fragment")
-    # It is chance where the survivors land. A heap that has stopped growing rightly gets a note and no finding.
+    # It is chance where the survivors land. A heap that has stopped growing rightly gets a note and no finding. The
+    # corpus test asserts the finding on a stored recording.
     if min(late[1] - late[0], late[2] - late[1]) < 4e6 and not result.report["findings"]:
         assert "freed but is kept by malloc" in result.stderr
         return
@@ -353,3 +354,15 @@ def test_floats_and_lists_that_are_cleared_each_epoch_are_left_alone(project):
                 losses.append(loss.item())
     """
     project.run(TRAINING, program).assert_healthy()
+
+
+@pytest.mark.xfail(reason="the newest items are reached through the iterator that is read", strict=True)
+def test_a_short_tee_is_blamed_on_the_iterator_that_is_not_read(project):
+    result = project.run("""
+        import itertools
+
+        live, spare = itertools.tee(bytearray(200_000) for _ in range(100))
+        for step in range(40):
+            next(live)
+    """)
+    assert "spare" in result.top["holder"]

@@ -109,3 +109,42 @@ def test_a_call_of_generate_is_one_step(project):
     """)
     assert_finding(result.top, holder="answers", line="answers.append", rate=8 * 4096 * 4)
     assert result.report["steps"] == 20
+
+
+WORK = """
+kept = []
+
+def work(number):
+    batch = bytearray(100_000)
+    kept.append(bytearray(200_000))
+"""
+WITHOUT_A_LOOP = {
+    "map": "list(map(work, range(60)))",
+    "a recursion": "def go(n):\n    work(n)\n    n < 59 and go(n + 1)\ngo(0)",
+    "a pool": "import concurrent.futures\nlist(concurrent.futures.ThreadPoolExecutor(1).map(work, range(60)))",
+    "a parser's handler": """
+        import xml.sax
+
+        class Handler(xml.sax.ContentHandler):
+            def startElement(self, tag, attributes):
+                if tag == "entry":
+                    work(0)
+
+        xml.sax.parseString(b"<feed>" + b"<entry><title>A</title></entry>" * 60 + b"</feed>", Handler())
+    """,
+}
+
+
+@pytest.mark.parametrize("caller", WITHOUT_A_LOOP)
+def test_with_no_loop_of_the_users_a_step_is_a_call_of_their_function(project, caller):
+    result = project.run(WORK, WITHOUT_A_LOOP[caller])
+    assert_finding(result.top, holder="kept", line="kept.append", rate=200_000)
+
+
+def test_the_loops_in_a_package_outside_site_packages_are_not_the_users(project):
+    project.write("", name="deps/slow-1.0.dist-info/METADATA")
+    project.write("tables = [bytearray(100_000) for _ in range(200)]", name="deps/slow/__init__.py")
+    program = "import slow\nfor step in range(100):\n    batch = bytearray(100_000)\n    print(step)"
+    result = project.run(program, options=["--steps", "40"], env={"PYTHONPATH": str(project.folder / "deps")})
+    result.assert_healthy()
+    assert len(result.stdout.split()) in (40, 41)

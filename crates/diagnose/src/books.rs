@@ -1,7 +1,7 @@
 //! Growth = holders + garbage + residual. The residual is what no Python object was seen to hold: a native leak, a
 //! library's hidden cache, or a holder that was missed. No holder's rate is changed to make the sum come out.
 
-use leakline_recording::{Gauge, Memory, Phase, Site};
+use leakline_recording::{Gauge, Memory, Phase, Root, Site};
 
 use crate::assess::garbage::Pile;
 use crate::assess::holder::Judged;
@@ -19,6 +19,8 @@ pub(crate) struct Residual<'a> {
     pub(crate) window: Window,
     /// Where most of it is allocated.
     pub(crate) site: Option<&'a Site>,
+    /// Whether a census saw a variable hold something from that site.
+    pub(crate) reaches_variables: bool,
     pub(crate) assessment: Assessment,
 }
 
@@ -59,6 +61,11 @@ impl<'a> Books<'a, '_> {
         self.growing().any(|it| is_fed_by(it, site))
     }
 
+    fn site_shape(&self, site: &Site) -> Shape {
+        let live = self.tracks.sites.get(&site.id).map_or(&[][..], |track| &track.live);
+        self.tracks.course(live, Density::Dense).shape
+    }
+
     fn by_floor(&self) -> Option<Total<'a>> {
         // While buffers are still filling, they tilt it.
         let filled = self.holders.iter().filter_map(|it| match it.course.shape {
@@ -68,7 +75,10 @@ impl<'a> Books<'a, '_> {
         let course = self.tracks.floor_course(self.space, filled.fold(0.0, f64::max));
         let (Shape::Growing(rise) | Shape::Levelled(rise)) = course.shape else { return None };
         let sites = site_rates(self.tracks, self.tracks.window(course), self.space);
-        let mut rising = sites.iter().filter(|it| it.rate > 0.0 && !self.is_claimed(it.site)).map(|it| it.site);
+        let may_be_it = |site: &&Site| {
+            !self.is_claimed(site) && matches!(self.site_shape(site), Shape::Growing(_) | Shape::TooFew | Shape::Flat)
+        };
+        let mut rising = sites.iter().filter(|it| it.rate > 0.0).map(|it| it.site).filter(may_be_it);
         let site = rising.clone().find(|site| !site.stack.is_empty()).or_else(|| rising.next());
         Some(Total { source: Source::Floor, course, rise, rate: rise.rate, site })
     }
@@ -108,7 +118,11 @@ impl<'a> Books<'a, '_> {
         let (mut explained, mut error) = (self.garbage_rate, self.garbage_rate);
         for holder in held {
             let (rate, is_proven) = (holder.rate_in(self.space), blame::proof(holder, thresholds).is_some());
+            // If the line that feeds it keeps more than the censuses weighed, the rest is most likely its too.
+            let fed =
+                holder.track.allocated().and_then(|site| self.site_shape(site).growing()).map_or(0.0, |it| it.rate);
             explained += rate;
+            error += (fed - rate).max(0.0);
             error += rate * if is_proven && total.source == Source::Site { thresholds.proven_error } else { 1.0 };
         }
         if total.source == Source::Floor {
@@ -139,7 +153,10 @@ impl<'a> Books<'a, '_> {
             self.is_denied(total, window, growth).then(|| Reason::new(Rule::Small, growth)),
         ];
         let assessment = Assessment::of(reasons, tracks.settings);
-        Residual { space: self.space, rate, growth, window, site: total.site, assessment }
+        let reaches_variables = total.site.is_some_and(|site| {
+            self.holders.iter().any(|it| it.track.holder.path.root != Root::Native && is_fed_by(it, site))
+        });
+        Residual { space: self.space, rate, growth, window, site: total.site, reaches_variables, assessment }
     }
 
     /// A block that is freed through a pointer which no hook replaced would look kept, and a mapping may never be

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use leakline_diagnose::{Job, Settings, diagnose};
-use leakline_recording::{Process, Record, Stream, VERSION, Writer};
+use leakline_recording::{Blind, Live, Process, Record, Stream, VERSION, Writer};
 use leakline_report::{Report, Verdict};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -106,6 +106,21 @@ fn of_thousands_of_short_processes_only_some_are_read() {
     let report = report(&Job::read(folder.path()).unwrap());
     assert_eq!(report.verdict, Verdict::Leak);
     assert!(report.notes.iter().any(|note| note.text.contains("30 short-lived processes")), "{:?}", report.notes);
+}
+
+/// The sample leaks, so its holder is taken out to leave a run that is healthy when it is whole.
+#[test]
+fn a_recording_that_is_cut_short_or_blind_is_not_called_healthy() {
+    let (mut whole, launch) = (parse(&bytes("process.lkl")), parse(&bytes("launch.lkl")));
+    (whole.investigations, whole.readings, whole.gauges) = Default::default();
+    whole.ticks.iter_mut().for_each(|tick| tick.floor = Live::default());
+    let verdict = |stream: Stream, launch: Stream| report(&Job::of([stream, launch])).verdict;
+    assert_eq!(verdict(whole.clone(), launch.clone()), Verdict::Healthy);
+    let (unended, blind) =
+        (Stream { end: None, ..whole.clone() }, Stream { blind: vec![Blind::Malloc], ..whole.clone() });
+    assert_eq!(verdict(unended, Stream { exit: None, ..launch.clone() }), Verdict::Inconclusive);
+    assert_eq!(verdict(blind, launch.clone()), Verdict::Inconclusive);
+    assert_eq!(verdict(Stream { unreadable: 9, ..whole }, launch), Verdict::Inconclusive);
 }
 
 proptest! {

@@ -139,7 +139,8 @@ fn new_objects(heap: &Heap<'_, impl Object>, now: &[Entry], nodes: &[NodeId], be
         // An old item is mostly new memory only if it has been filled where it was.
         let was_filled = stayed && !is_new[parent] && !matches!(entry.class, Class::Leaf | Class::Array | Class::Tuple);
         let has_doubled = earlier.is_none_or(|it| weight.total() > 2 * earlier_weights[it].total());
-        let looks_new = 2 * weight.young > weight.total() || has_doubled;
+        let has_other_items = earlier.is_some_and(|it| before[it].first_item != entry.first_item);
+        let looks_new = 2 * weight.young > weight.total() || has_doubled || has_other_items;
         // A collection may be passed from one record to the next, and filled meanwhile.
         let has_its_first_item =
             earlier.is_some_and(|it| entry.first_item != 0 && before[it].first_item == entry.first_item);

@@ -51,7 +51,7 @@ pub(crate) fn residual<'a>(process: &'a Probed, tracks: &Tracks<'_>, residual: &
     let native = site.and_then(|site| facts::native(site.native.as_deref()?));
     let kind = match site.map(|site| site.memory) {
         _ if space == Space::Shared => Kind::SharedMemory,
-        Some(Memory::Heap) if native != Some(Native::Interpreter) => Kind::Native,
+        Some(Memory::Heap) if native != Some(Native::Interpreter) && !residual.reaches_variables => Kind::Native,
         Some(Memory::Heap | Memory::Python) | None if space == Space::Host => Kind::Object,
         _ => Kind::Tensor,
     };
