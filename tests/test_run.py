@@ -190,6 +190,22 @@ def test_the_early_warning_comes_while_the_program_runs(project):
     assert project.finish(process).status == -signal.SIGTERM
 
 
+def test_loading_data_gets_no_early_warning(project):
+    result = project.run("""
+        import time
+        import torch
+        data = []
+        for _ in range(200):
+            data.append(torch.ones(250_000))
+            time.sleep(0.02)
+        model = torch.nn.Linear(8, 8)
+        for step in range(100):
+            model(data[step][:8]).sum().backward()
+    """)
+    assert result.report["verdict"] == "healthy"
+    assert "data" not in result.stderr.partition("healthy")[0]
+
+
 @pytest.mark.parametrize(("env", "coloured"), [({"NO_COLOR": ""}, True), ({"NO_COLOR": "1"}, False)])
 def test_colour_is_only_for_a_terminal_that_wants_it(project, env, coloured):
     assert "\x1b" not in project.run(PLAIN_LEAK).stderr

@@ -141,7 +141,8 @@ impl EarlyWarning {
         if self.given || start < self.next {
             return;
         }
-        if let Some(report) = Job::read(recording).ok().map(|job| crate::diagnose(&job)).filter(is_certain) {
+        let certain = |job: Job| Some(crate::diagnose(&job)).filter(|report| is_certain(report, job.has_run_a_model()));
+        if let Some(report) = Job::read(recording).ok().and_then(certain) {
             interject(&leakline_render::warning_line(&report));
             self.given = true;
         }
@@ -149,13 +150,15 @@ impl EarlyWarning {
     }
 }
 
-fn is_certain(report: &Report) -> bool {
+fn is_certain(report: &Report, has_run_a_model: bool) -> bool {
     report.findings.first().filter(|_| report.verdict == Verdict::Leak).is_some_and(|finding| {
         let steps = report.steps.unwrap_or(0).saturating_sub(finding.since_step.unwrap_or(0));
         let grown = finding.bytes_per_step.unwrap_or(0).saturating_mul(steps);
         let soon = finding.forecast.as_ref().and_then(|it| it.steps_left).is_some_and(|left| left < 10 * steps);
         // Without a holder, it may yet be a library's cache warming up.
         let scale = if finding.proven_bytes.is_some() || finding.kind == Kind::CopyOnWrite { 1 } else { 8 };
-        soon || (steps >= CERTAIN_STEPS && grown >= scale * CERTAIN_BYTES)
+        // A loop with no model may be loading data, if it has an end or a model is still to come.
+        let may_be_set_up = !has_run_a_model && (finding.forecast.is_none() || report.versions.contains_key("torch"));
+        soon || (!may_be_set_up && steps >= CERTAIN_STEPS && grown >= scale * CERTAIN_BYTES)
     })
 }

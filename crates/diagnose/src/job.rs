@@ -102,6 +102,10 @@ impl Job {
         }))
     }
 
+    pub fn has_run_a_model(&self) -> bool {
+        self.processes.iter().any(Probed::computes)
+    }
+
     /// The pid of the process that was launched.
     pub fn first_pid(&self) -> Option<u32> {
         Some(self.launches.first()?.launch.as_ref()?.pid)
