@@ -192,7 +192,27 @@ def test_a_copy_that_crashes_costs_only_the_proof(project):
 
 
 def test_a_copy_that_hangs_costs_only_the_proof(project):
-    assert "did not finish" in run_with_finalizer(project, "threading.Event().wait()")
+    assert "did not finish" in run_with_finalizer(project, "while True: pass")
+
+
+@pytest.mark.parametrize("lock", ["multiprocessing.RLock()", "threading.Lock(); lock.acquire()"])
+def test_a_finalizer_that_waits_for_a_lock_does_not_cost_the_proof(project, lock):
+    item = f"""
+    import multiprocessing
+
+    lock = {lock}
+
+    class Item:
+        def __init__(self):
+            self.data = bytearray(200_000)
+
+        def __del__(self, lock=lock, getpid=os.getpid, program=PID):
+            if getpid() != program:
+                lock.acquire()
+    """
+    result = project.run(BUSY_THREADS, item, LEAK)
+    assert_finding(result.top, holder="kept", line="kept.append", rate=200_000)
+    assert result.top["proven_bytes"] > 1_000_000
 
 
 def test_a_million_chained_graph_nodes_are_freed_normally(project):

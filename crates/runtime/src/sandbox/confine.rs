@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_int};
 
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+};
 
 use super::maps::{self, Mapping};
 use crate::arch::SECCOMP_ARCH;
@@ -29,17 +31,32 @@ const ALLOWED: [i64; 13] = [
 const PRETENDED: [i64; 3] = [libc::SYS_close, libc::SYS_unlink, libc::SYS_unlinkat];
 
 /// The filters, in the order in which they are installed.
-fn filters() -> Option<[BpfProgram; 2]> {
+fn filters() -> Option<[BpfProgram; 3]> {
     let compile = |calls: &[i64], listed, other| {
         let rules: BTreeMap<_, _> = calls.iter().map(|&call| (call, Vec::new())).collect();
         SeccompFilter::new(rules, other, listed, SECCOMP_ARCH).ok()?.try_into().ok()
     };
-    // Of two filters the stricter answer counts, so the second must let through what the first answers.
+    // Of two filters the stricter answer counts, so the last must let through what the others answer.
     let passed = [ALLOWED.as_slice(), &PRETENDED].concat();
     Some([
+        waits_time_out()?,
         compile(&PRETENDED, SeccompAction::Errno(0), SeccompAction::Allow)?,
         compile(&passed, SeccompAction::Allow, SeccompAction::Errno(libc::EPERM as u32))?,
     ])
+}
+
+/// Nothing in a copy can free a lock that another thread held, or a semaphore whose shared page is now blank. A finalizer
+/// that takes one, as a progress bar's does, would wait for ever.
+fn waits_time_out() -> Option<BpfProgram> {
+    const OPERATION_ARGUMENT: u8 = 1;
+    let rule = |operation: c_int| {
+        let is_it = SeccompCmpOp::MaskedEq(u64::from(libc::FUTEX_CMD_MASK.cast_unsigned()));
+        let condition = SeccompCondition::new(OPERATION_ARGUMENT, SeccompCmpArgLen::Dword, is_it, operation as u64);
+        SeccompRule::new(vec![condition.ok()?]).ok()
+    };
+    let rules = BTreeMap::from([(libc::SYS_futex, vec![rule(libc::FUTEX_WAIT)?, rule(libc::FUTEX_WAIT_BITSET)?])]);
+    let timed_out = SeccompAction::Errno(libc::ETIMEDOUT as u32);
+    SeccompFilter::new(rules, SeccompAction::Allow, timed_out, SECCOMP_ARCH).ok()?.try_into().ok()
 }
 
 /// Lets go of the program's descriptors and shared memory. `mailbox` is the one shared mapping that is left.
