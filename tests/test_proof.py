@@ -1,7 +1,7 @@
 """A proof releases the suspect in a copy of the process, where its finalizers run. None of that may reach the world."""
 
 import pytest
-from harness import assert_finding
+from harness import TRAINING, assert_finding
 
 BALLAST = 32 << 20
 
@@ -304,3 +304,16 @@ def test_a_traced_object_does_not_outlive_a_collection(project):
     project.write(program)
     result = project.bare()
     assert result.status == 0, result.stderr
+
+
+def test_a_view_that_a_graph_holds_too_does_not_cost_the_other_proofs(project):
+    program = """
+    kept, notes = [], []
+    for step in range(40):
+        half = model(torch.randn(256, 64))[:128]
+        kept.append(half)
+        newest = half.square()
+        notes.append(bytearray(20_000))
+    """
+    findings = project.run(TRAINING, program).report["findings"]
+    assert [(it["holder"], bool(it["proven_bytes"])) for it in findings] == [("kept", True), ("notes", True)]

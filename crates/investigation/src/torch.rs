@@ -116,9 +116,10 @@ impl<'s> Torch<'s> {
     }
 
     pub(crate) fn detach(&self, tensor: Obj<'s>) {
-        // A view refuses, and is let go of whole.
+        // A view refuses, and is let go of whole. If C++ holds it too, that would free nothing, and PyTorch aborts.
         if let Some(inside) = self.copy()
             && self.call(tensor, "detach_").is_none()
+            && self.call(tensor, "_use_count").and_then(Obj::integer).is_none_or(|count| count == 1)
         {
             inside.clear(tensor);
         }
