@@ -153,22 +153,30 @@ def test_a_native_leak_names_its_library(project):
     assert_books_balance(result, "other_heap")
 
 
+STUCK_THREADS = """
+import threading
+
+def prefetch(batch, started):
+    started.set()
+    threading.Event().wait()
+
+for step in range({steps}):
+    started = threading.Event()
+    threading.Thread(target=prefetch, args=[bytearray(300_000), started], daemon=True).start()
+    started.wait()
+"""
+
+
 def test_threads_that_never_end(project):
-    result = project.run("""
-        import threading
-
-        def prefetch(batch, started):
-            started.set()
-            threading.Event().wait()
-
-        for step in range(50):
-            started = threading.Event()
-            threading.Thread(target=prefetch, args=[bytearray(300_000), started], daemon=True).start()
-            started.wait()
-    """)
-    finding = only_finding(result, "resource")
+    finding = only_finding(project.run(STUCK_THREADS.format(steps=50)), "resource")
     assert "prefetch()" in finding["holder"]
     assert "1 thread per step" in finding["title"]
+
+
+def test_no_more_threads_than_a_pool_has_are_a_leak_by_what_they_keep(project):
+    finding = only_finding(project.run(STUCK_THREADS.format(steps=12)), "resource")
+    assert "prefetch()" in finding["holder"]
+    assert "`join()`" in finding["help"]
 
 
 def test_batches_kept_in_shared_memory(project):

@@ -216,15 +216,22 @@ fn replaced(tracks: &Tracks<'_>, track: &HolderTrack<'_>, witnesses: &[Witness<'
     (witnesses[0].source == Source::Weight && !keeps_the_old).then_some(())?;
     let rates: Vec<f64> =
         compared.iter().map(|it| it.growth.filter(|_| !it.is_new()).unwrap_or(0.0) / it.steps()).collect();
-    let is_steady = match rates[..] {
-        [.., earlier, later] => earlier.max(later) < thresholds.same_rate * earlier.min(later),
-        _ => false,
-    };
-    let vouches = |source| witnesses.iter().any(|it| it.source == source && it.course.shape.growing().is_some());
+    let is_same = |one: f64, other: f64| one.max(other) < thresholds.same_rate * one.min(other);
+    let is_steady = matches!(rates[..], [.., earlier, later] if is_same(earlier, later));
+    // The growth of a variable in several threads is that of those in which it grew, so its size is asked too.
+    let sizes = compared.iter().filter_map(|it| Some(it.holder?.bytes));
+    let is_ever_larger = rates.iter().all(|&rate| rate > 0.0) && sizes.is_sorted();
+    let rise_of = |source| witnesses.iter().find(|it| it.source == source)?.course.shape.growing();
+    // A site that rises far faster does so for another holder.
+    let is_at_its_site = rise_of(Source::Site).zip(rates.last()).is_some_and(|(site, &rate)| is_same(site.rate, rate));
     let gained: f64 = compared.iter().filter_map(|it| it.growth).sum();
-    let is_plain = gained * thresholds.same_rate >= track.holder.bytes as f64
-        && (vouches(Source::Floor) || rates.len() as f64 >= thresholds.least_moves);
-    let is_leak = is_steady && rates.iter().all(|&rate| rate > 0.0) && (vouches(Source::Site) || is_plain);
+    // With no other series, only an even pace tells it from a run of luck.
+    let is_even = rates.rchunks_exact(thresholds.least_moves.ceil() as usize).next().is_some_and(|latest| {
+        latest.iter().all(|&one| latest.iter().all(|&other| one >= other * (1.0 - thresholds.proven_error)))
+    });
+    let is_plain =
+        gained * thresholds.same_rate >= track.holder.bytes as f64 && (rise_of(Source::Floor).is_some() || is_even);
+    let is_leak = is_steady && is_ever_larger && (is_at_its_site || is_plain);
     (!is_leak).then(|| Reason::new(Rule::Replaced, track.holder.bytes as f64))
 }
 

@@ -94,7 +94,8 @@ fn fragments<'a>(tracks: &Tracks<'_>, holders: &'a [Judged<'a>], live_rate: f64)
         risen.small_if(tracks, thresholds.least_drift_rate, thresholds.least_drift),
         // A leak leaves holes behind it too, and they go when it does.
         (risen.rise.rate < thresholds.same_rate * live_rate).then(|| risen.reason(Rule::InTheBooks)),
-        survivors.is_none().then(|| risen.reason(if is_most_of_the_process { Rule::NoCause } else { Rule::Reusable })),
+        survivors.is_none().then(|| risen.reason(Rule::NoCause)),
+        (survivors.is_none() && !is_most_of_the_process).then(|| risen.reason(Rule::Reusable)),
     ];
     Some(risen.judged(tracks, Part::Fragments(survivors), reasons))
 }

@@ -2,7 +2,7 @@
 
 use leakline_recording::HolderKind;
 
-use crate::shape::{Density, Sample, Shape};
+use crate::shape::{Density, Rise, Sample, Shape};
 use crate::space::Space;
 use crate::step_loop::Window;
 use crate::tracks::{Course, HolderTrack, Interval, Tracks};
@@ -44,7 +44,10 @@ struct Case<'a, 'b> {
 pub(super) fn of<'a>(tracks: &Tracks<'a>, track: &HolderTrack<'a>, space: Space, rate: f64) -> Vec<Witness<'a>> {
     if track.holder.kind == HolderKind::Threads {
         let course = tracks.gauge_course(|gauge| Some(gauge.resident.threads as f64));
-        return vec![Witness { source: Source::Threads, course }];
+        // A pool's threads come one by one too, so a few more say nothing, and what they hold must speak.
+        if course.shape.growing().is_none_or(|rise| rise.growth >= tracks.thresholds.least_resources) {
+            return vec![Witness { source: Source::Threads, course }];
+        }
     }
     let gains = |it: &Interval<'_>| it.growth >= Some(0.0) && !it.let_go(tracks.thresholds);
     let has_only_gained = track.intervals.len() > 1 && track.intervals.iter().all(gains);
@@ -58,7 +61,8 @@ pub(super) fn of<'a>(tracks: &Tracks<'a>, track: &HolderTrack<'a>, space: Space,
     let by_site = case.site(live, site).map(|course| Witness { source: Source::Site, course });
     let second = by_site.or_else(|| Some(Witness { source: Source::Floor, course: case.floor()? }));
     let may_speak = |it: &Witness<'_>| {
-        weight.course.shape != Shape::TooFew || it.course.shape.growing().is_none() || case.may_vouch_alone(it.source)
+        weight.course.shape != Shape::TooFew
+            || it.course.shape.growing().is_none_or(|rise| case.may_vouch_alone(it.source, rise))
     };
     [weight].into_iter().chain(second.filter(may_speak)).collect()
 }
@@ -111,10 +115,25 @@ impl<'a> Case<'a, '_> {
     }
 
     /// Where the censuses are too few to show a shape, another series can vouch only for what the last of them saw.
-    /// A floor that has risen since then may be on the last tooth of a saw.
-    fn may_vouch_alone(&self, source: Source) -> bool {
+    fn may_vouch_alone(&self, source: Source, rise: Rise) -> bool {
         let later = Window { from: self.last_gain().investigation.micros, ..self.tracks.process.active() };
-        let is_saw = || matches!(self.tracks.floor_course(self.space, 0.0).shape, Shape::Periodic { .. });
-        self.tracks.comparisons(later).all(|it| it.micros > later.to) && !(source == Source::Floor && is_saw())
+        let is_its_rise = if source == Source::Floor { self.is_in(rise) } else { self.has_much_of(rise) };
+        is_its_rise && self.tracks.comparisons(later).all(|it| it.micros > later.to)
+    }
+
+    /// Whether the holder had much of what its site had gained by then. If not, the site rises for another holder.
+    fn has_much_of(&self, rise: Rise) -> bool {
+        let gain = self.last_gain();
+        let held = (self.track.holder.bytes as f64).max(gain.freed(self.space).unwrap_or(0.0));
+        held * self.tracks.thresholds.same_rate >= rise.rate * (gain.to.min(rise.until) - rise.since)
+    }
+
+    /// Whether the holder's gain is in this rise of the floor. Any floor creeps, so the rise must be one that would count
+    /// with no holder. What does not fit in it came in a jump, as with a late import.
+    fn is_in(&self, rise: Rise) -> bool {
+        let thresholds = self.tracks.thresholds;
+        // It may also be on the last tooth of a saw.
+        let is_saw = matches!(self.tracks.floor_course(self.space, 0.0).shape, Shape::Periodic { .. });
+        !is_saw && rise.growth >= thresholds.least_unheld.max(self.last_gain().gain(self.space) * thresholds.most_of)
     }
 }

@@ -48,6 +48,7 @@ pub(super) fn held(track: &HolderTrack<'_>, name: &str, kind: Kind, lets_go: boo
             "Keep a `.clone()` of the part that you need.",
         ),
         _ if holder.kind == HolderKind::Native => held_natively(holder),
+        _ if holder.kind == HolderKind::Threads => resource(true),
         (_, Some(fact), _) => Words::new(fact.why.replace("{}", name), fact.help),
         (Kind::Graph, _, Some(Hop::Gradient)) => Words::new(
             "`backward(create_graph=True)` gives each gradient a graph, and zeroing a gradient in place leaves that graph to be extended.",
