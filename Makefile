@@ -66,7 +66,7 @@ corpus: $(VENV)/with-corpus $(VENV)/with-leakline
 	-$(SCORE) corpus/cases --keep corpus/recordings/cases.tar.xz
 	-$(SCORE) tests/field --keep corpus/recordings/field.tar.xz
 	-$(SCORE) corpus/cases corpus/faults tests/field --times 5 --keep corpus/recordings/noisy.tar.xz \
-		--only 'ring-*' 'variable*' 'small-tensors-*' 'sound-trainer-*' 'capture-thread-*' 'thread-pool-*'
+		--only 'ring-*' 'variable*' 'small-tensors-*' 'sound-trainer-*' 'capture-thread-*'
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
