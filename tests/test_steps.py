@@ -148,3 +148,24 @@ def test_the_loops_in_a_package_outside_site_packages_are_not_the_users(project)
     result = project.run(program, options=["--steps", "40"], env={"PYTHONPATH": str(project.folder / "deps")})
     result.assert_healthy()
     assert len(result.stdout.split()) in (40, 41)
+
+
+@pytest.mark.parametrize("small_objects", range(0, 40, 3))
+def test_a_turn_that_shows_only_inside_a_short_inner_loop_is_the_outer_loops(project, small_objects):
+    program = f"""
+    def handle(number):
+        batch = bytearray(100_000)
+        labels = {"[" + "object(), " * small_objects + "]"}
+        kept.append(bytearray(200_000))
+
+    def run(handlers):
+        for step in range(200):
+            for handler in handlers:
+                handler(step)
+
+    kept = []
+    run((abs, handle))
+    """
+    result = project.run(program)
+    assert result.report["steps"] in range(195, 201)
+    assert_finding(result.top, holder="kept", line="kept.append", rate=200_000)

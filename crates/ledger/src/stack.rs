@@ -13,6 +13,9 @@ const KEPT_AT_EACH_END: usize = 128;
 /// A stack with more frames than this is deep.
 pub(crate) const DEEP: usize = 2 * KEPT_AT_EACH_END;
 
+/// Of the loops that are nested in one frame, this many of the outer ones are asked whether they have turned.
+const OUTER_LOOPS: usize = 2;
+
 /// What holds at one depth of the stack, given every frame above it.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Context {
@@ -39,6 +42,8 @@ pub(super) struct Level {
     /// How many of this frame's own loops it is in, among those that are followed.
     loops: usize,
     progress: Progress,
+    /// Where the iterators of its `for` loops stood, from the outermost and without the innermost loop.
+    outer_positions: [usize; OUTER_LOOPS],
     /// Whether the function's loops were still unknown.
     provisional: bool,
 }
@@ -212,7 +217,7 @@ impl Stack {
                 let encloses = |span: &Span| span.contains(place.offset) && span.contains(before);
                 if left_handler || spans.is_none_or(|spans| spans.loops.iter().any(encloses)) {
                     let turned = self.own_loops(depth).iter().rfind(|it| it.call.is_none() && encloses(&it.span));
-                    return (depth, turned.map(|it| it.id));
+                    return (depth, turned.map(|it| self.outermost_turned(it, frame)));
                 }
                 let own_calls = || self.own_loops(depth).first().filter(|it| it.call.is_some()).map(|it| it.id);
                 return (
@@ -231,11 +236,21 @@ impl Stack {
             let is_for_loop = self.own_loops(depth).last().is_some_and(|it| it.span.fetch_end.is_some());
             let progress = Progress::of(frame, &codes[code], in_operator && !(calls_a_loop && is_for_loop));
             if self.levels[depth].progress.advance(progress) {
-                let innermost = self.own_loops(depth).last().map(|active| active.id);
-                return (depth, innermost.filter(|&id| self.may_infer_turn(id, loops)));
+                let turned = self.own_loops(depth).last().map(|innermost| self.outermost_turned(innermost, frame));
+                return (depth, turned.filter(|&id| self.may_infer_turn(id, loops)));
             }
         }
         (frames.len(), None)
+    }
+
+    /// A frame has come round in the loop `inner`. If a loop around that has moved on too, the turn is that one's: no
+    /// look need fall between the end of a short inner loop and its next start.
+    fn outermost_turned(&self, inner: &Active, frame: Frame<'_>) -> LoopId {
+        let Some(depth) = inner.depth else { return inner.id };
+        let around = self.own_loops(depth).iter().take_while(|it| it.id != inner.id);
+        let for_loops = around.filter(|it| it.span.fetch_end.is_some());
+        let positions = self.levels[depth].outer_positions.into_iter().zip(frame.iterator_positions(OUTER_LOOPS));
+        for_loops.zip(positions).find(|(_, (before, now))| before != now).map_or(inner.id, |(outer, _)| outer.id)
     }
 
     /// The position of a library's loop that has called the user's code anew, as a parser calls a handler many times in
@@ -342,7 +357,12 @@ impl Stack {
         let progress = if loops > 0 { Progress::of(frame, function, in_operator) } else { Progress::default() };
         let provisional = function.spans.is_none() && !context.importing;
         context.in_loop |= provisional || context.in_forward;
-        self.levels.push(Level { place, code, context, loops, progress, provisional });
+        let mut outer_positions = [0; OUTER_LOOPS];
+        if let [outer @ .., _] = &self.chain[self.chain.len() - loops..] {
+            let count = outer.iter().filter(|it| it.span.fetch_end.is_some()).count();
+            outer_positions.iter_mut().zip(frame.iterator_positions(count)).for_each(|(kept, now)| *kept = now);
+        }
+        self.levels.push(Level { place, code, context, loops, progress, outer_positions, provisional });
         provisional
     }
 }

@@ -41,7 +41,8 @@ impl Frame<'_> {
     #[inline]
     pub fn iterator_positions(self, loops: usize) -> impl Iterator<Item = usize> {
         let position = |slot: usize| address_in(slot).and_then(|iterator| word(iterator, 2)).unwrap_or(slot);
-        self.loop_words().take(loops * layout().slots_in_loop).map(position)
+        let mut words = self.loop_words().map(position);
+        (0..loops).map_while(move |_| words.by_ref().take(layout().slots_in_loop).reduce(usize::wrapping_add))
     }
 
     /// Its stack of values, without the `__exit__` that each `with` block leaves among the iterators.
