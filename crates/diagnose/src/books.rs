@@ -1,7 +1,7 @@
 //! Growth = holders + garbage + residual. The residual is what no Python object was seen to hold: a native leak, a
 //! library's hidden cache, or a holder that was missed. No holder's rate is changed to make the sum come out.
 
-use leakline_recording::{Gauge, Memory, Phase, Root, Site};
+use leakline_recording::{Gauge, Investigation, Memory, Phase, Root, Site};
 
 use crate::assess::garbage::Pile;
 use crate::assess::holder::Judged;
@@ -219,6 +219,10 @@ fn blame_weight(site: &Site, rate: f64) -> f64 {
 /// How much each line grew for each step of `window`, by the censuses. The most to blame comes first.
 pub(crate) fn site_rates<'a>(tracks: &Tracks<'a>, window: Window, space: Space) -> Vec<SiteRate<'a>> {
     let (comparisons, process) = (tracks.comparisons(window), tracks.process);
+    // One that reaches back before the window has all that was set up then.
+    let is_within = |it: &&Investigation| it.since >= Some(window.from);
+    let has_one_within = comparisons.clone().any(|it| is_within(&it));
+    let comparisons = comparisons.filter(|it| !has_one_within || is_within(it));
     let span = |micros: u64, since: u64| (process.step_at(micros) - process.step_at(since.max(window.from))).max(1.0);
     let steps: f64 = comparisons.clone().map(|it| span(it.micros, it.since.unwrap_or(0))).sum();
     let mut rates: Vec<SiteRate<'a>> = Vec::new();

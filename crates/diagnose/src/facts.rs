@@ -123,6 +123,7 @@ const NATIVE: &[(&str, Native)] = &[
     ("_cffi", Native::ForeignCalls),
     ("libtorch_cpu", Native::TorchKernels),
     ("libtorch", Native::Torch),
+    ("libc10", Native::Torch),
 ];
 
 /// `packages` are those that the user's modules import, or that were seen to feed the holder.
