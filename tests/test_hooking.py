@@ -471,9 +471,10 @@ def test_threads_may_allocate_while_the_program_ends(project, native, ending, st
         while True:
             calls.release(calls.allocate(0, 40_000))
 
+    # It starts first, since a list that is filled before another loop begins is taken for loaded data.
+    threading.Thread(target=churn, daemon=True).start()
     main(steps=200)
     calls.start_allocating()
-    threading.Thread(target=churn, daemon=True).start()
     """
     assert_unharmed(project.run(native, LEAK, program, ending), status=status)
 
