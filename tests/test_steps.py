@@ -169,3 +169,14 @@ def test_a_turn_that_shows_only_inside_a_short_inner_loop_is_the_outer_loops(pro
     result = project.run(program)
     assert result.report["steps"] in range(195, 201)
     assert_finding(result.top, holder="kept", line="kept.append", rate=200_000)
+
+
+def test_loading_data_leaves_time_to_investigate_the_fast_steps_that_follow(project):
+    program = """
+    records = [[number] for number in range(500_000)]
+    torch.kept = []
+    for step in range(40):
+        torch.kept.append(model(torch.randn(256, 64)).detach())
+    """
+    result = project.run(TRAINING, program)
+    assert_finding(result.top, holder="torch.kept", line="torch.kept.append", rate=256 * 64 * 4)

@@ -21,7 +21,8 @@ use crate::room::Room;
 /// While copies are at work, a shorter step is drawn out to this length. A program with fast steps would otherwise be
 /// far along, or dead, before the keeping line could be looked for.
 const HELD_STEP_MICROS: u64 = 100_000;
-/// After this much of that in all, steps are left as they are.
+/// After this much of that, steps are left as they are. The count starts again at a model's first step, since loading
+/// data may have used it up.
 const MOST_HELD_MICROS: u64 = 3_000_000;
 /// A copy has a processor of its own, if one is free, so only this part of its time counts against the budget.
 const COPY_TIME_SHARE: u64 = 8;
@@ -62,6 +63,7 @@ pub struct Investigator {
     running: Option<Running>,
     released: Option<Released>,
     held_micros: u64,
+    has_seen_a_model: bool,
     cannot_confine: bool,
     /// Whether the program goes on, so that a line can still be caught.
     goes_on: bool,
@@ -77,6 +79,7 @@ impl Investigator {
             running: None,
             released: None,
             held_micros: 0,
+            has_seen_a_model: false,
             cannot_confine: false,
             goes_on: true,
         }
@@ -86,6 +89,9 @@ impl Investigator {
     pub fn advance(&mut self, gil: Gil<'_>) -> Option<()> {
         let (start, ticks) = (micros(), self.books.with(|ledger| ledger.pace.ticks())?);
         self.goes_on = true;
+        if !self.has_seen_a_model && self.books.with(|ledger| ledger.pace.has_run_a_model)? {
+            (self.has_seen_a_model, self.held_micros) = (true, 0);
+        }
         self.catcher.trace_new_threads(gil);
         self.wait(gil, 0);
         if self.running.is_none() && self.books.with(|ledger| ledger.pace.wants_investigation())? {

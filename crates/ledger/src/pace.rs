@@ -68,6 +68,8 @@ pub struct Pace {
     wish: Option<Wish>,
     /// The loop that took the last step.
     stepping: Option<LoopId>,
+    /// Whether any step has run a model.
+    pub has_run_a_model: bool,
     pub budget: Budget,
     /// Whether an investigation is under way, and so needs a safe point at each step.
     pub(crate) is_investigating: bool,
@@ -104,6 +106,7 @@ impl Pace {
             wants: Wants::default(),
             wish: None,
             stepping: None,
+            has_run_a_model: false,
             budget: Budget { start: micros(), allowance: setup.allowance, share: 400, spent: 0 },
             is_investigating: false,
             stopping: None,
@@ -230,6 +233,7 @@ impl Ledger {
             }
         }
         self.pace.stepping = Some(id);
+        self.pace.has_run_a_model |= computes;
         self.pace.followed.insert(id, followed);
         let countable = if computes { self.loops.is_settled(id) } else { !self.sites.torch_is_loaded() };
         // A step that was marked by hand has ended at its tick; any other has only begun.

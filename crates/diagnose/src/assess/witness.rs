@@ -117,11 +117,11 @@ impl<'a> Case<'a, '_> {
     /// Where the censuses are too few to show a shape, another series can vouch only for what the last of them saw.
     fn may_vouch_alone(&self, source: Source, rise: Rise) -> bool {
         let later = Window { from: self.last_gain().investigation.micros, ..self.tracks.process.active() };
-        let is_its_rise = if source == Source::Floor { self.is_in(rise) } else { self.has_much_of(rise) };
+        let is_its_rise = self.has_much_of(rise) && (source != Source::Floor || self.is_in(rise));
         is_its_rise && self.tracks.comparisons(later).all(|it| it.micros > later.to)
     }
 
-    /// Whether the holder had much of what its site had gained by then. If not, the site rises for another holder.
+    /// Whether the holder had much of what the series had gained by then. If not, that rises for another holder.
     fn has_much_of(&self, rise: Rise) -> bool {
         let gain = self.last_gain();
         let held = (self.track.holder.bytes as f64).max(gain.freed(self.space).unwrap_or(0.0));
