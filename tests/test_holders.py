@@ -69,3 +69,17 @@ def test_explain_lists_what_was_considered_with_the_reasons(project):
     assert outcomes == ["leak", "bounded", "transient"]
     assert subjects["`recent`"]["reasons_for"] and "cannot pass" in subjects["`recent`"]["reasons_against"][0]
     assert "transient: `window`\nagainst:   its count of items falls back again" in result.stdout
+
+
+@pytest.mark.xfail(
+    reason="the branch that was being filled is named, at a rate that counts its idle steps", strict=True
+)
+def test_a_tree_whose_branches_fill_in_turn_is_named_by_its_root(project):
+    result = project.run("""
+        tree = {}
+        for step in range(300):
+            leaves = tree.setdefault("run", {}).setdefault(step // 100, {}).setdefault(step // 10 % 10, {})
+            leaves[step % 10] = bytearray(200_000)
+    """)
+    assert result.top["holder"] in ("tree", "tree['run']")
+    assert result.top["bytes_per_step"] == pytest.approx(200_000, rel=0.1)

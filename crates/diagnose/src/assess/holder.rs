@@ -1,6 +1,6 @@
 //! Judges each holder on its own series, whatever the rest of the process does.
 
-use leakline_recording::{HolderKind, Hop, Limit, LimitKind, Phase};
+use leakline_recording::{Holder, HolderKind, Hop, Limit, LimitKind, Phase};
 use leakline_report::Kind;
 
 use super::witness::{self, Witness};
@@ -55,7 +55,10 @@ impl<'a> Measure<'a> {
         let typical = gains().filter(|(interval, holder)| interval.to > since && !holder.is_new);
         let chosen: Vec<_> =
             if typical.clone().next().is_some() { typical.collect() } else { vec![gains().next_back()?] };
-        let items: f64 = chosen.iter().map(|(_, holder)| holder.items_added as f64).sum();
+        // All the items of a new collection count as added, though the census before may have weighed some elsewhere.
+        let share =
+            |holder: &Holder| if holder.is_new { holder.growth as f64 / holder.bytes.max(1) as f64 } else { 1.0 };
+        let items: f64 = chosen.iter().map(|(_, holder)| holder.items_added as f64 * share(holder).min(1.0)).sum();
         Some(Self {
             track,
             intervals: chosen.into_iter().map(|(interval, _)| interval).collect(),

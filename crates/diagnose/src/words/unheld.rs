@@ -60,7 +60,9 @@ pub(crate) fn residual<'a>(process: &'a Probed, tracks: &Tracks<'_>, residual: &
     let comparisons = tracks.comparisons(window);
     let is_thorough =
         |micros| process.stream.investigations.iter().any(|it| it.micros == micros && it.complete && !it.partial);
-    let searched = comparisons.clone().any(|it| it.since.is_some_and(is_thorough) && is_thorough(it.micros));
+    // A holder that was made after the earlier census has nothing to be compared with.
+    let is_search = |since: u64, micros| since >= window.from && is_thorough(since) && is_thorough(micros);
+    let searched = comparisons.clone().any(|it| it.since.is_some_and(|since| is_search(since, it.micros)));
     let failure = process.stream.investigations.last().and_then(|it| it.failure.as_deref());
     cause.collectable = searched.then_some(false);
     cause.finding.proof = Some(match (failure, searched, comparisons.count()) {
