@@ -72,6 +72,7 @@ def test_a_loop_whose_length_is_known_is_not_forecast_past_its_end(project, loop
     result = project.run(f"import contextlib\nkept, count = [], 0\n{loop}{body}", options=["--steps", "40"])
     assert_finding(result.top, holder="kept", line="kept.append", rate=200_000)
     assert (result.top["forecast"] is not None and result.top["forecast"]["steps_left"] > 0) == is_forecast
+    assert result.report["timelines"][0]["stops_short"] != is_forecast
 
 
 @pytest.mark.parametrize(("program", "status"), [(PLAIN_LEAK, 1), ("for _ in range(40): bytearray(200_000)", 0)])

@@ -82,7 +82,7 @@ pub(crate) fn of(job: &Job, cause: &Cause<'_>, all: &[Cause<'_>], settings: &Set
 }
 
 /// For each of `main`'s steps.
-fn resident_rate(process: &Probed, main: &Probed, window: Window, settings: &Settings) -> Option<f64> {
+pub(crate) fn resident_rate(process: &Probed, main: &Probed, window: Window, settings: &Settings) -> Option<f64> {
     let mut series = Vec::new();
     for Gauge { micros, resident, .. } in process.gauges(window) {
         let value = resident.anonymous.saturating_sub(resident.inherited.unwrap_or(0)) as f64;

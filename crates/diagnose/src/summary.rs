@@ -99,7 +99,7 @@ pub(crate) fn report(
         (None, Some(process)) if causes.is_empty() => ending::shares(process, &process.stream.peak, causes),
         _ => Vec::new(),
     };
-    report.timelines = timelines::of(job, causes);
+    report.timelines = timelines::of(job, causes, settings);
     report.notes = notes(job, &report, remedy, &settings.thresholds);
     report
 }

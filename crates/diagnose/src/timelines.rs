@@ -7,11 +7,12 @@ use crate::judge::Cause;
 use crate::ledger;
 use crate::process::Probed;
 use crate::space::Space;
+use crate::{Settings, forecast};
 
 const MOST_TIMELINES: usize = 32;
 
 /// Those with a finding come first.
-pub(crate) fn of(job: &Job, causes: &[Cause<'_>]) -> Vec<Timeline> {
+pub(crate) fn of(job: &Job, causes: &[Cause<'_>], settings: &Settings) -> Vec<Timeline> {
     let leaking = causes
         .iter()
         .map(|cause| (cause.process, if cause.space == Space::Shared { Space::Host } else { cause.space }));
@@ -29,7 +30,7 @@ pub(crate) fn of(job: &Job, causes: &[Cause<'_>]) -> Vec<Timeline> {
             .iter()
             .any(|it| it.process == name && it.memory == process.name_of(space) && it.rank == process.id.rank)
         {
-            timelines.extend(timeline(job, process, space, causes));
+            timelines.extend(timeline(job, process, space, causes, settings));
         }
     }
     timelines
@@ -40,7 +41,7 @@ fn name(job: &Job, process: &Probed) -> String {
     if job.is_rank(process) { "main process".to_owned() } else { job.describe(process) }
 }
 
-fn timeline(job: &Job, process: &Probed, space: Space, causes: &[Cause<'_>]) -> Option<Timeline> {
+fn timeline(job: &Job, process: &Probed, space: Space, causes: &[Cause<'_>], settings: &Settings) -> Option<Timeline> {
     let main = job.served_by(process).unwrap_or(process);
     let mut gauges = process.gauges(process.active());
     gauges.dedup_by_key(|gauge| main.step_at(gauge.micros) as u64);
@@ -90,6 +91,11 @@ fn timeline(job: &Job, process: &Probed, space: Space, causes: &[Cause<'_>]) -> 
             && !cause.is_garbage()
             && (cause.space == space || (cause.space, space) == (Space::Shared, Space::Host))
     };
+    let own: Vec<&Cause<'_>> = causes.iter().filter(own).collect();
+    let growth = own.first().map(|first| {
+        let resident = forecast::resident_rate(process, main, first.window, settings).filter(|_| space == Space::Host);
+        own.iter().map(|cause| cause.rate).sum::<f64>().max(resident.unwrap_or(0.0))
+    });
     Some(Timeline {
         process: name(job, process),
         rank: process.id.rank,
@@ -103,7 +109,8 @@ fn timeline(job: &Job, process: &Probed, space: Space, causes: &[Cause<'_>]) -> 
             .map(|it| main.step_at(it.window().from).floor())
             .filter(|&step| step > 0.0)
             .reduce(f64::min),
-        growth: causes.iter().filter(own).map(|cause| cause.rate).reduce(|sum, rate| sum + rate),
+        growth,
+        stops_short: growth.is_some() && own.iter().all(|cause| forecast::of(job, cause, causes, settings).is_none()),
         limit_bytes,
     })
 }

@@ -38,7 +38,8 @@ function floors(timeline) {
 class Plot {
   constructor(element, timeline, growthOnly, onChange) {
     Object.assign(this, { element, timeline, growthOnly, onChange });
-    const { x, parts, growth, limit } = timeline;
+    const { x, parts, limit } = timeline;
+    const growth = timeline.stopsShort ? null : timeline.growth;
     const bases = growthOnly ? floors(timeline) : parts.map(() => 0);
     let below = x.map(() => 0);
     this.amounts = parts.map((part, at) => part.bytes.map((bytes) => Math.max(0, bytes - bases[at])));
@@ -211,7 +212,7 @@ class Plot {
     if (limit !== null) {
       const terse = this.fullAt === null || bbox.width < 270 * pixel;
       const reached = terse ? "" : ` near ${unit} ${formatCount(+this.fullAt.toPrecision(2))}`;
-      const colour = growth || this.limitHeight < this.top() ? bad : quiet;
+      const colour = this.fullAt !== null || this.limitHeight < this.top() ? bad : quiet;
       if (this.limitHeight < this.top()) {
         const level = down(this.limitHeight);
         dashed(bad, [], bbox.left, level, right, level);

@@ -100,6 +100,8 @@ pub struct Timeline {
     pub warm_up: Option<f64>,
     /// Bytes for each unit of `x` at which the total goes on rising, if it does.
     pub growth: Option<f64>,
+    /// Whether the loop ends, or the growth levels off, before the limit.
+    pub stops_short: bool,
     /// The total at which this memory runs out.
     pub limit_bytes: Option<u64>,
 }

@@ -121,6 +121,7 @@ fn plotted(timeline: &Timeline) -> Option<Value> {
         "parts": parts.collect::<Vec<_>>(),
         "warmUp": timeline.warm_up,
         "growth": timeline.growth.filter(|growth| *growth > 0.0),
+        "stopsShort": timeline.stops_short,
         "limit": timeline.limit_bytes,
     }))
 }
