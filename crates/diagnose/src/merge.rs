@@ -20,7 +20,7 @@ pub(crate) struct Merged<'a> {
 
 pub(crate) fn all<'a>(job: &'a Job, settings: &'a Settings) -> Merged<'a> {
     let (mut all, mut remarks, mut doubts, mut considered) = (Vec::new(), Vec::<Remark>::new(), Vec::new(), Vec::new());
-    let any_computes = job.processes.iter().any(Probed::computes);
+    let any_computes = job.has_run_a_model();
     let mut recycled: f64 = 0.0;
     for process in job.processes.iter().filter(|process| process.steps as f64 >= settings.thresholds.least_steps) {
         let served = job.served_by(process);

@@ -78,6 +78,11 @@ impl Shape {
     pub(crate) fn growing(self) -> Option<Rise> {
         if let Self::Growing(rise) = self { Some(rise) } else { None }
     }
+
+    /// Whether it grows fast enough to be, or to include, growth at `rate`.
+    pub(crate) fn is_as_fast_as(self, rate: f64, thresholds: &Thresholds) -> bool {
+        self.growing().is_some_and(|rise| rise.rate * thresholds.same_rate >= rate)
+    }
 }
 
 /// A lone sample that is out of line with both of its neighbours says nothing: a list is empty while it is sorted.

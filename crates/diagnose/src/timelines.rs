@@ -93,7 +93,8 @@ fn timeline(job: &Job, process: &Probed, space: Space, causes: &[Cause<'_>], set
     };
     let own: Vec<&Cause<'_>> = causes.iter().filter(own).collect();
     let growth = own.first().map(|first| {
-        let resident = forecast::resident_rate(process, main, first.window, settings).filter(|_| space == Space::Host);
+        let resident =
+            if space == Space::Host { forecast::resident_rate(process, main, first.window, settings) } else { None };
         own.iter().map(|cause| cause.rate).sum::<f64>().max(resident.unwrap_or(0.0))
     });
     Some(Timeline {

@@ -6,7 +6,7 @@ use leakline_report::Kind;
 use super::witness::{self, Witness};
 use super::{Assessment, Reason, Rule, Source};
 use crate::blame;
-use crate::shape::{Rise, Shape};
+use crate::shape::Shape;
 use crate::space::Space;
 use crate::step_loop::Window;
 use crate::tracks::{Course, HolderTrack, Interval, Tracks};
@@ -183,12 +183,11 @@ fn earliest(track: &HolderTrack<'_>, since: f64, rate: f64) -> f64 {
 fn is_borrowed(tracks: &Tracks<'_>, track: &HolderTrack<'_>, space: Space, rate: f64) -> bool {
     let (holder, thresholds) = (track.holder, tracks.thresholds);
     let freed = track.sightings().next_back().and_then(|(interval, _)| interval.freed(space));
-    let is_as_fast = |rise: Rise| rise.rate * thresholds.same_rate >= rate;
     space == Space::Host
         && holder.young == 0
         && holder.storage_growth.host as f64 > holder.growth as f64 * thresholds.most_of
         && freed.is_some_and(|freed| freed * thresholds.same_rate < holder.bytes as f64)
-        && !tracks.floor_course(space, 0.0).shape.growing().is_some_and(is_as_fast)
+        && !tracks.floor_course(space, 0.0).shape.is_as_fast_as(rate, thresholds)
 }
 
 fn measure<'a>(track: &'a HolderTrack<'a>, witnesses: &[Witness<'a>], since: f64, space: Space) -> Measure<'a> {

@@ -69,7 +69,7 @@ pub(super) fn of<'a>(tracks: &Tracks<'a>, track: &HolderTrack<'a>, space: Space,
 
 impl<'a> Case<'a, '_> {
     fn is_as_fast(&self, course: Course<'_>) -> bool {
-        course.shape.growing().is_some_and(|rise| rise.rate * self.tracks.thresholds.same_rate >= self.rate)
+        course.shape.is_as_fast_as(self.rate, self.tracks.thresholds)
     }
 
     fn last_gain(&self) -> &Interval<'a> {
