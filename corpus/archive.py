@@ -16,13 +16,13 @@ FILE_HEADER_BYTES = 12
 FRAME_HEADER = struct.Struct("<cII")
 
 
-def neutral_streams(project: Path) -> dict[str, bytes]:
+def neutral_streams(project: Path, python_path: str) -> dict[str, bytes]:
     """The streams that were recorded in `project`, under new file names."""
     names = {str(project): "/project", sys.prefix: "/env", sysconfig.get_path("stdlib"): "/python/lib"}
     names |= {sys.base_prefix: "/python", str(project.parent.parent) + "/": "/scratch/"}
     names |= {f'"host":"{socket.gethostname()}"': '"host":"host"'}
     names |= {f"Z-{socket.gethostname()}-": "Z-host-"}
-    names |= {folder: "/extra" for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep) if folder}
+    names |= {folder: "/extra" for folder in python_path.split(os.pathsep) if folder}
     paths = sorted(project.glob(".leakline/*/*.lkl"))
     return {f"{number}.lkl": renamed(path.read_bytes(), names) for number, path in enumerate(paths)}
 

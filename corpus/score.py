@@ -8,6 +8,7 @@ Activate the environment that holds leakline, torch and the cases' `needs` first
 
 import argparse
 import fnmatch
+import hashlib
 import json
 import os
 import re
@@ -24,6 +25,8 @@ import archive
 import tomllib
 
 SCRIPT = "train.py"
+VARIANTS = ("leaky", "fixed", "healthy")
+RELEASES = Path(__file__).resolve().parent.parent / "target" / "releases"
 PATIENCE_SECONDS = 300
 RATE_TOLERANCE = 1.5
 # Where a case lists the rate of each finding, they must be told apart.
@@ -40,6 +43,9 @@ class Trial:
     variant: str
     answer: Table
     name: str
+    # The program's file in `case`, and the releases that it needs on its path.
+    script: str
+    pins: list[str]
 
 
 @dataclass
@@ -53,19 +59,38 @@ def trials(case: Path, times: int) -> list[Trial]:
     answer = {"verdict": "leak"} | tomllib.loads((case / "case.toml").read_text())
     answer["lines"] = [line.replace("leaky.py", SCRIPT) for line in answer.get("lines", [])]
     sound = {"verdict": "healthy", "command": answer.get("command")}
+    needs = [need for need in answer.get("needs", []) if "==" in need]
+    scripts = {variant: "driver.py" if variant in answer else f"{variant}.py" for variant in VARIANTS}
     return [
-        Trial(case, variant, sound if variant == "fixed" else answer, f"{case.name}.{variant}.{turn}")
-        for variant in ("leaky", "fixed", "healthy")
-        if (case / f"{variant}.py").exists()
+        Trial(
+            case,
+            variant,
+            sound if variant == "fixed" else answer,
+            f"{case.name}.{variant}.{turn}",
+            script,
+            answer.get(variant, needs),
+        )
+        for variant, script in scripts.items()
+        if (case / script).exists()
         for turn in range(times)
     ]
 
 
+def installed(pins: list[str]) -> Path:
+    """The folder that has exactly these releases. It is kept for later runs."""
+    folder = RELEASES / hashlib.sha256(" ".join(pins).encode()).hexdigest()[:16]
+    if pins and not folder.exists():
+        install = ["uv", "pip", "install", "--quiet", "--no-deps", "--python", sys.executable, "--target"]
+        subprocess.run([*install, folder.with_suffix(".part"), *pins], check=True)
+        folder.with_suffix(".part").rename(folder)
+    return folder
+
+
 def prepare(trial: Trial, folder: Path) -> None:
     """Copy the program under a neutral name, without its answer."""
-    skipped = shutil.ignore_patterns("leaky.py", "fixed.py", "healthy.py", "case.toml", "__pycache__")
+    skipped = shutil.ignore_patterns(*(f"{name}.py" for name in (*VARIANTS, "driver")), "case.toml", "__pycache__")
     shutil.copytree(trial.case, folder, ignore=skipped)
-    shutil.copyfile(trial.case / f"{trial.variant}.py", folder / SCRIPT)
+    shutil.copyfile(trial.case / trial.script, folder / SCRIPT)
     for twin in list(folder.rglob("fixed_*.py")):
         (twin.with_name(twin.name.removeprefix("fixed_")) if trial.variant == "fixed" else twin).unlink()
 
@@ -103,10 +128,12 @@ def run(trial: Trial) -> Outcome:
         folder = Path(scratch) / "project"
         prepare(trial, folder)
         leakline = [sys.executable, "-m", "leakline", "run", "--json", "report.json"]
+        path = {"PYTHONPATH": str(installed(trial.pins))} if trial.pins else {}
+        env = os.environ | {"OMP_NUM_THREADS": "1"} | path
         ended = subprocess.run(
             ["timeout", "--signal=KILL", str(PATIENCE_SECONDS), *leakline, *(trial.answer.get("command") or [SCRIPT])],
             cwd=folder,
-            env=os.environ | {"OMP_NUM_THREADS": "1"},
+            env=env,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             check=False,
@@ -117,7 +144,7 @@ def run(trial: Trial) -> Outcome:
         wrong = faults(report, trial.answer)
         proven = next((it["proven_bytes"] or 0 for it in report["findings"]), 0)
         is_proven = not wrong and proven > PROVEN_STEPS * trial.answer.get("bytes_per_step", 0)
-        return Outcome(wrong, is_proven, archive.neutral_streams(folder))
+        return Outcome(wrong, is_proven, archive.neutral_streams(folder, env.get("PYTHONPATH", "")))
 
 
 def main() -> int:
@@ -131,6 +158,8 @@ def main() -> int:
     cases = [path.parent for folder in args.folders for path in sorted(folder.glob("*/case.toml"))]
     planned = [trial for case in cases for trial in trials(case, args.times)]
     planned = [trial for trial in planned if any(fnmatch.fnmatch(trial.name, pattern) for pattern in args.only)]
+    for trial in planned:
+        installed(trial.pins)
     leaking: list[Outcome] = []
     sound: list[Outcome] = []
     files: dict[str, bytes] = {}

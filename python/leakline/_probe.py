@@ -18,6 +18,8 @@ def start(folder: "str | None") -> None:
         "opcodes": list(opcode.opmap.items()),
         "standard_library": _folder_of(opcode.__file__),
         "own_folder": _folder_of(__file__),
+        # multiprocessing starts its children with a text of its own.
+        "runs_text": sys.argv[:1] == ["-c"] and "--multiprocessing-fork" not in sys.argv,
     }
     _native.start(interpreter, folder)
     if not _registered:

@@ -26,6 +26,7 @@ struct Interpreter {
     opcodes: Vec<(String, u16)>,
     standard_library: String,
     own_folder: String,
+    runs_text: bool,
 }
 
 fn failed(error: impl std::fmt::Display) -> PyErr {
@@ -48,15 +49,10 @@ fn start(py: Python<'_>, interpreter: Interpreter, folder: Option<PathBuf>) -> P
         Some(folder) => Settings::new(folder, settings::launch_name()),
         None => serde_json::from_str(&std::env::var(settings::VARIABLE).map_err(failed)?).map_err(failed)?,
     };
-    let Interpreter { version, opcodes, standard_library, own_folder } = interpreter;
+    let Interpreter { version, opcodes, standard_library, own_folder, runs_text } = interpreter;
     probe::examine_interpreter(py, &opcodes).map_err(failed)?;
     let Settings { folder, launch, launched, stop_after, stop_dead, main_package } = settings;
-    let origins = Origins {
-        standard_library,
-        own_folder,
-        package_folders: leakline_system::source::package_folders(),
-        main_package,
-    };
+    let origins = Origins { standard_library, own_folder, runs_text, main_package, ..Origins::default() };
     PROBE
         .start(
             py,

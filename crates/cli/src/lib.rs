@@ -10,6 +10,7 @@ mod patches;
 mod precious;
 mod run;
 pub mod settings;
+mod symbols;
 mod verify;
 mod watch;
 
@@ -135,6 +136,7 @@ fn read(recording: &Path) -> Result<Job> {
 fn with_patches(job: &Job, explains: bool) -> Report {
     let settings = Settings { explains, ..Settings::default() };
     let mut report = leakline_diagnose::diagnose(job, &settings, &leakline_check::is_suppressed);
+    symbols::attach(&mut report);
     if let Some(invocation) = job.invocation() {
         patches::attach(&mut report, Path::new(&invocation.directory));
     }

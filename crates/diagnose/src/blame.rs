@@ -1,6 +1,6 @@
 //! Which holders are one cause, which line to change, and what the proof showed.
 
-use leakline_recording::{Frame, Holder, HolderKind, Investigation, Store, StoreKind};
+use leakline_recording::{Frame, Holder, HolderKind, Investigation, Orphans, Site, SiteTrace, Store, StoreKind};
 use ruff_python_ast::visitor::{self, Visitor};
 use ruff_python_ast::{Expr, Stmt};
 
@@ -40,7 +40,13 @@ fn is_related(one: &Judged<'_>, other: &Judged<'_>) -> bool {
     // Native code keeps the Python side of the tensors that a graph has saved.
     let shadows =
         |graph: &Holder, native: &Holder| native.kind == HolderKind::Native && graph.graph_growth > native.growth;
+    let entry = |it: &Judged<'_>| {
+        let user = &it.track.caught?.stack[0];
+        Some((owner(it.track)?.to_owned(), user.file.clone(), user.function.clone(), it.track.holder.items_added))
+    };
     match line(one).zip(line(other)) {
+        // One function feeds two of a library's objects alike.
+        _ if entry(one).is_some() && entry(one) == entry(other) => true,
         _ if is_inside(first, second) || is_inside(second, first) || shadows(first, second) => true,
         _ if [first.kind, second.kind].contains(&HolderKind::Threads) => first.path.root == second.path.root,
         Some(((file, line), (other_file, other_line))) => {
@@ -53,39 +59,78 @@ fn is_related(one: &Judged<'_>, other: &Judged<'_>) -> bool {
 /// The line to change, and the other side's if a library is involved.
 pub(crate) enum Line<'a> {
     /// The user's, perhaps with the library's that does as it is told.
-    Users {
-        user: &'a Frame,
-        library: Option<&'a Frame>,
-    },
-    Librarys {
-        library: &'a Frame,
-        called_from: &'a Frame,
-    },
+    Users { user: &'a Frame, library: Option<&'a Frame> },
+    /// With the user's line that leads there, or that started the thread.
+    Librarys { library: &'a Frame, called_from: Option<&'a Frame> },
 }
 
 /// A library is at fault if it keeps, unasked, what it made itself or got from the user's callback.
 pub(crate) fn line<'a>(process: &Probed, track: &HolderTrack<'a>) -> Option<Line<'a>> {
-    let holder = track.holder;
-    let (user, library) = match track.caught.map(|caught| &caught.stack[..]) {
-        Some([user, library]) => (user, library),
-        other => {
-            return Some(Line::Users {
-                user: other.and_then(<[Frame]>::first).or(holder.line.as_ref())?,
-                library: None,
-            });
-        }
+    let (holder, users) = (track.holder, |user| Line::Users { user, library: None });
+    let looped_at = track.sightings().rev().find_map(|(_, holder)| holder.looped_at.as_ref());
+    let Some(caught) = track.caught else { return holder.line.as_ref().or(looped_at).map(users) };
+    let library = caught.stack.last()?;
+    let Some(package) = library.library.as_deref() else { return Some(users(library)) };
+    let Some(user) = caught.stack.first().filter(|frame| frame.library.is_none()) else {
+        let started = users_frame(&caught.trace.started);
+        return Some(match looped_at.or(started.filter(|_| facts::keeps_as_documented(package))) {
+            Some(user) => Line::Users { user, library: Some(library) },
+            None => Line::Librarys { library, called_from: started },
+        });
     };
     let made =
         track.allocated().and_then(|site| site.stack.first()).filter(|it| it.library.is_none() && it.line != user.line);
     // In a library's loop, the user's line may be only the one that starts it.
     let is_users_loop = process.main_loop().and_then(|it| it.head.as_ref()).is_none_or(|head| head.library.is_none());
     let handed_over = made.is_some_and(|made| is_users_loop || made.function == user.function);
-    let asked_for = facts::gathers_results(holder) && holder.graph_growth < holder.storage_growth.total().max(1);
-    Some(if handed_over || asked_for || library.library.as_deref().is_some_and(facts::keeps_as_documented) {
+    let gathers = facts::gathers_results(holder) && holder.graph_growth < holder.storage_growth.total().max(1);
+    let asked_for = gathers || caught.call.as_ref().is_some_and(facts::asks_to_keep);
+    Some(if handed_over || asked_for || facts::keeps_as_documented(package) {
         Line::Users { user, library: Some(library) }
     } else {
-        Line::Librarys { library, called_from: user }
+        Line::Librarys { library, called_from: Some(user) }
     })
+}
+
+/// The innermost of the user's, among frames that have the outermost first.
+pub(crate) fn users_frame(frames: &[Frame]) -> Option<&Frame> {
+    frames.iter().rfind(|frame| frame.library.is_none())
+}
+
+/// The package whose container the holder is. None if the user can change it.
+pub(crate) fn owner<'a>(track: &HolderTrack<'a>) -> Option<&'a str> {
+    let own = track.holder.library.as_deref();
+    let Some(caught) = track.caught else { return own };
+    let (keeper, call) = (caught.stack.last()?.library.as_deref()?, caught.call.as_ref());
+    // The user's class may have it from a library's base class.
+    let is_inherited = call.is_some_and(|call| !call.methods.is_empty()) && track.holder.path.hops.len() > 1;
+    let is_users_container = call.is_some_and(|call| facts::is_container_method(keeper, call));
+    (!is_users_container && (own.is_some() || is_inherited)).then_some(keeper)
+}
+
+/// The latest stack that was recorded for a site.
+pub(crate) fn trace<'a>(process: &'a Probed, site: &Site) -> Option<&'a SiteTrace> {
+    process.stream.investigations.iter().rev().flat_map(|it| &it.traces).find(|it| it.site == site.id)
+}
+
+/// The objects without references that make up much of a growth of `rate` at `site`.
+pub(crate) fn orphans<'a>(tracks: &Tracks<'a>, window: Window, site: &Site, rate: f64) -> Option<&'a Orphans> {
+    let (process, is_same_line) =
+        (tracks.process, |id| tracks.sites.get(&id).is_some_and(|it| it.site.line() == site.line()));
+    let latest = tracks.comparisons(window).rfind(|it| it.complete)?;
+    let gained = rate * (process.step_at(latest.micros) - process.step_at(window.from));
+    latest.orphans.iter().find(|it| is_same_line(it.site) && it.bytes as f64 * tracks.thresholds.same_rate > gained)
+}
+
+/// What `torch.compile` had made by the last census, if it went on recompiling until then, and how much at each step.
+pub(crate) fn recompiles<'a>(tracks: &Tracks<'a>, window: Window) -> Option<(&'a Store, f64)> {
+    let mut seen = tracks.comparisons(window).filter_map(|it| {
+        Some((tracks.process.step_at(it.micros), it.stores.iter().find(|store| store.kind == StoreKind::Recompiles)?))
+    });
+    let ((first_step, first), (last_step, last)) = seen.next().zip(seen.next_back())?;
+    let goes_on = last.entries > seen.next_back().map_or(first, |(_, store)| store).entries;
+    let added = last.entries as f64 - first.entries as f64;
+    (goes_on && added >= tracks.thresholds.least_moves).then(|| (last, added / (last_step - first_step).max(1.0)))
 }
 
 /// A release that freed most of what a holder had gained by then.
@@ -119,6 +164,7 @@ pub(crate) fn store<'a>(
         let store = investigation.stores.iter().find(|store| match store.kind {
             StoreKind::Autocast => store.freed.total() as f64 > gained * tracks.thresholds.most_of,
             // Its events cannot be released, so it must have been on throughout, with PyTorch's own code allocating.
+            StoreKind::Recompiles => false,
             StoreKind::Profiler => {
                 let on = comparisons.clone().filter(|it| it.stores.iter().any(|other| other.kind == store.kind));
                 is_by_torch && on.count() >= comparisons.clone().count().saturating_sub(1).max(2)

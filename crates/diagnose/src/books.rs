@@ -79,7 +79,9 @@ impl<'a> Books<'a, '_> {
             !self.is_claimed(site) && matches!(self.site_shape(site), Shape::Growing(_) | Shape::TooFew | Shape::Flat)
         };
         let mut rising = sites.iter().filter(|it| it.rate > 0.0).map(|it| it.site).filter(may_be_it);
-        let site = rising.clone().find(|site| !site.stack.is_empty()).or_else(|| rising.next());
+        // A line that feeds a holder may keep more besides.
+        let claimed = || sites.iter().find(|it| it.rate > 0.0 && !it.site.stack.is_empty()).map(|it| it.site);
+        let site = rising.clone().find(|site| !site.stack.is_empty()).or_else(|| rising.next()).or_else(claimed);
         Some(Total { source: Source::Floor, course, rise, rate: rise.rate, site })
     }
 

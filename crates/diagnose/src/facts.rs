@@ -1,6 +1,6 @@
 //! What the judge knows of libraries. To teach it more, add an entry here and a program that needs it to the corpus.
 
-use leakline_recording::{Holder, HolderKind, Hop, Link, Root};
+use leakline_recording::{Call, Holder, HolderKind, Hop, Link, Root};
 
 /// A holder that belongs to a library or to the language, and has a known remedy.
 pub(crate) struct Fact {
@@ -67,6 +67,27 @@ const FACTS: &[Fact] = &[
         help: "Key the cache on plain values such as ints and tuples, and give it a small `maxsize`.",
     },
     Fact {
+        package: None,
+        types: &["IMapIterator"],
+        attributes: &[],
+        why: "`Pool.imap` has no back-pressure: it hands out all the tasks at once, and keeps each result until this loop takes it. The workers are faster than the loop.",
+        help: "Give `imap` a slice of the tasks at a time, or feed it from a generator that waits on a semaphore which the loop releases.",
+    },
+    Fact {
+        package: None,
+        types: &["ThreadPoolExecutor", "ProcessPoolExecutor"],
+        attributes: &[],
+        why: "An executor's queue has no limit, and keeps each task with its arguments until a worker is free. Tasks are submitted faster than they are done.",
+        help: "Wait for a result before you submit more than a few tasks ahead, for instance with a semaphore.",
+    },
+    Fact {
+        package: Some("prometheus_client"),
+        types: &["MetricWrapperBase"],
+        attributes: &["_metrics"],
+        why: "Each new combination of label values makes a time series, which is kept for good. One of these labels has ever new values.",
+        help: "Label with values from a small set, such as the route's template in place of its path.",
+    },
+    Fact {
         package: Some("torchmetrics"),
         types: &["Metric"],
         attributes: &[],
@@ -78,6 +99,73 @@ const FACTS: &[Fact] = &[
 /// Libraries that keep things because they are asked to. The line to change is then always the user's.
 const KEEP_AS_DOCUMENTED: &[&str] =
     &["python", "torch", "torchmetrics", "matplotlib", "h5py", "PIL", "numpy", "pandas"];
+
+/// How the name of a function begins whose job is to keep what it is given.
+const ADDING: &[&str] = &[
+    "add",
+    "append",
+    "attach",
+    "connect",
+    "enqueue",
+    "extend",
+    "insert",
+    "instrument",
+    "listen",
+    "load",
+    "mount",
+    "on",
+    "push",
+    "put",
+    "register",
+    "schedule",
+    "submit",
+    "subscribe",
+    "track",
+];
+
+/// How the name of a method begins that takes one such thing away, and that of one which takes them all.
+const REMOVING: &[&str] =
+    &["remove", "delete", "unregister", "unsubscribe", "disconnect", "detach", "unload", "discard", "cancel", "drop"];
+const RESETTING: &[&str] = &["clear", "reset", "expunge"];
+
+/// Methods of Python's and PyTorch's containers. Whoever calls them is the one who keeps.
+const CONTAINER_METHODS: &[&str] =
+    &["__setitem__", "add", "append", "extend", "insert", "put", "put_nowait", "setdefault", "update"];
+
+/// Packages, and modules of the standard library, that call the user's code once for each request.
+const SERVERS: &[&str] = &[
+    "aiohttp",
+    "bentoml",
+    "bottle",
+    "cheroot",
+    "daphne",
+    "django",
+    "falcon",
+    "fastapi",
+    "flask",
+    "gradio",
+    "granian",
+    "grpc",
+    "gunicorn",
+    "http",
+    "hypercorn",
+    "litestar",
+    "quart",
+    "sanic",
+    "socketserver",
+    "starlette",
+    "tornado",
+    "uvicorn",
+    "waitress",
+    "werkzeug",
+    "wsgiref",
+];
+
+/// Packages whose loop runs one trial at each turn.
+const SWEEPS: &[&str] = &["optuna", "hyperopt", "skopt", "nevergrad"];
+
+/// What a loop's variable may be named after.
+const ROUNDS: &[&str] = &["trial", "fold", "episode", "epoch", "seed"];
 
 /// Functions of transformers, Lightning and sentence-transformers whose job is to return the results of all batches.
 const GATHER_RESULTS: &[&str] = &["evaluation_loop", "prediction_loop", "predict", "evaluate", "encode"];
@@ -138,6 +226,50 @@ pub(crate) fn about(holder: &Holder, packages: &[&str]) -> Option<&'static Fact>
 
 pub(crate) fn keeps_as_documented(package: &str) -> bool {
     KEEP_AS_DOCUMENTED.contains(&package)
+}
+
+/// The words of `add_handler` or `addHandler`.
+fn words(name: &str) -> Vec<String> {
+    let spaced: String = name.chars().flat_map(|it| it.is_uppercase().then_some('_').into_iter().chain([it])).collect();
+    spaced.split('_').filter(|word| !word.is_empty()).map(str::to_lowercase).collect()
+}
+
+fn begins_with(name: &str, verbs: &[&str]) -> bool {
+    words(name).first().is_some_and(|verb| verbs.contains(&verb.as_str()))
+}
+
+/// Whether a library keeps because this call tells it to: by its name, by keeping an argument, or by offering a way back.
+pub(crate) fn asks_to_keep(call: &Call) -> bool {
+    call.kept_parameter.is_some() || begins_with(&call.name, ADDING) || undoing(call).is_some()
+}
+
+/// The method that takes back what the call did: `delete_adapter` for `load_adapter`, or else `remove` or `reset`.
+pub(crate) fn undoing(call: &Call) -> Option<&str> {
+    let adds = call.kept_parameter.is_some() || begins_with(&call.name, ADDING);
+    let noun = words(&call.name).split_off(usize::from(adds).min(words(&call.name).len()));
+    let named = |verbs: &[&str], noun: &[String]| {
+        let is_it = |method: &&String| begins_with(method, verbs) && words(method)[1..] == *noun;
+        call.methods.iter().find(is_it).map(String::as_str)
+    };
+    let removing = named(REMOVING, &noun).or_else(|| named(REMOVING, &[])).filter(|_| adds);
+    removing.or_else(|| named(RESETTING, &noun)).or_else(|| named(RESETTING, &[]))
+}
+
+pub(crate) fn is_container_method(package: &str, call: &Call) -> bool {
+    ["python", "torch"].contains(&package) && CONTAINER_METHODS.contains(&call.name.as_str())
+}
+
+pub(crate) fn serves_requests(package: &str) -> bool {
+    SERVERS.contains(&package)
+}
+
+pub(crate) fn runs_trials(package: &str) -> bool {
+    SWEEPS.contains(&package)
+}
+
+/// What a loop counts, by the name of one of its variables.
+pub(crate) fn round_named(variable: &str) -> Option<&'static str> {
+    ROUNDS.iter().copied().find(|round| words(variable).iter().any(|word| word == round))
 }
 
 /// For a holder that a library feeds.

@@ -6,10 +6,11 @@ use leakline_report::{Considered, Finding, Kind, Note};
 use crate::assess::resident::{self, Part};
 use crate::assess::{Outcome, Source, garbage, holder, resources};
 use crate::process::Probed;
+use crate::rounds::Round;
 use crate::space::Space;
 use crate::step_loop::Window;
 use crate::tracks::Tracks;
-use crate::{Settings, blame, books, facts, words};
+use crate::{Settings, blame, books, causes, words};
 
 /// A finding, with what is needed to merge it with others and to forecast from it. Rates are for its process's steps.
 pub(crate) struct Cause<'a> {
@@ -28,13 +29,43 @@ pub(crate) struct Cause<'a> {
     pub(crate) holders: Vec<String>,
     /// The package that was seen to do the keeping.
     pub(crate) keeper: Option<String>,
+    /// Whether a container of the user's own holds it.
+    pub(crate) is_users: bool,
+    /// Whether it lies in other threads' variables, or was allocated there and has no holder.
+    pub(crate) is_in_threads: bool,
+    /// The turn of an outer loop in which it comes once.
+    pub(crate) round: Option<Round>,
 }
 
 impl<'a> Cause<'a> {
     pub(crate) fn new(process: &'a Probed, kind: Kind, space: Space, window: Window, rate: f64) -> Self {
         let finding = Finding { kind, memory: Some(process.name_of(space)), ..Finding::default() };
-        let (descriptors, threads, holders) = Default::default();
-        Self { finding, process, space, window, rate, descriptors, threads, collectable: None, holders, keeper: None }
+        Self {
+            finding,
+            process,
+            space,
+            window,
+            rate,
+            descriptors: 0.0,
+            threads: 0.0,
+            collectable: None,
+            holders: Vec::new(),
+            keeper: None,
+            is_users: false,
+            is_in_threads: false,
+            round: None,
+        }
+    }
+
+    /// The user's line that leads to it.
+    pub(crate) fn users_line(&self) -> Option<(&str, u32)> {
+        let location = self.finding.called_from.as_ref().or(self.finding.location.as_ref())?;
+        Some((&location.file, location.line))
+    }
+
+    pub(crate) fn set_keeper(&mut self, package: Option<&str>) {
+        self.finding.library = package.map(|package| self.process.library(package));
+        self.keeper = package.map(str::to_owned);
     }
 
     /// How much of a limit it uses at each step.
@@ -108,8 +139,10 @@ pub(crate) fn process<'a>(process: &'a Probed, settings: &'a Settings) -> Judgem
         causes.extend(words::unheld::drift(process, tracks, drift));
     }
     for resource in resources.iter().filter(|it| is_leak(it.assessment.outcome)) {
-        add_resource(process, tracks, resource, &mut causes);
+        causes::add_resource(process, tracks, resource, &mut causes);
     }
+    causes::join_recompiles(tracks, &mut causes);
+    causes::join_by_line(&mut causes);
 
     let doubts = (residuals
         .iter()
@@ -124,31 +157,4 @@ pub(crate) fn process<'a>(process: &'a Probed, settings: &'a Settings) -> Judgem
         Vec::new()
     };
     Judgement { causes, remarks, doubts, considered }
-}
-
-/// Threads or descriptors go with the finding that keeps them, or else are one of their own.
-fn add_resource<'a>(
-    process: &'a Probed,
-    tracks: &Tracks<'_>,
-    resource: &resources::Resource<'_>,
-    causes: &mut Vec<Cause<'a>>,
-) {
-    let of_threads = resource.source == Source::Threads;
-    let keeps_it = |cause: &Cause<'_>| {
-        resource.holder.is_some_and(|it| cause.holders.contains(&it.track.holder.key))
-            || cause.finding.kind == if of_threads { Kind::Resource } else { Kind::SharedMemory }
-    };
-    let at = causes.iter().position(keeps_it).unwrap_or_else(|| {
-        causes.push(match resource.holder.filter(|it| facts::holds_resource(it.track.holder)) {
-            Some(holder) => words::held::cause(process, tracks, &[holder]),
-            None => Cause::new(process, Kind::Resource, Space::Host, resource.window, 0.0),
-        });
-        causes.len() - 1
-    });
-    let cause = &mut causes[at];
-    *if of_threads { &mut cause.threads } else { &mut cause.descriptors } = resource.rate;
-    if cause.finding.kind != Kind::SharedMemory {
-        cause.finding.kind = Kind::Resource;
-        words::advice::resource(of_threads).fill(&mut cause.finding);
-    }
 }

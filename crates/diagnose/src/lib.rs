@@ -3,6 +3,7 @@
 mod assess;
 mod blame;
 mod books;
+mod causes;
 mod clock;
 mod ending;
 mod facts;
@@ -13,6 +14,7 @@ mod ledger;
 mod merge;
 mod outside;
 mod process;
+mod rounds;
 mod shape;
 mod space;
 mod step_loop;

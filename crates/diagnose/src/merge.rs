@@ -121,9 +121,9 @@ fn merged<'a>(job: &Job, mut group: Vec<Cause<'a>>) -> Cause<'a> {
         many => Some(format!("each of {} ranks", units::count(many.len() as u64))),
     };
     cause.rate = rate;
-    cause.finding.title = words::title(&cause);
-    cause.finding.since_step =
-        Some(job.served_by(cause.process).unwrap_or(cause.process).step_at(cause.window.from) as u64);
+    let main = job.served_by(cause.process).unwrap_or(cause.process);
+    words::tell_rate(&mut cause, main);
+    cause.finding.since_step = Some(main.step_at(cause.window.from) as u64);
     let finding = &mut cause.finding;
     finding.process = helpers.into_iter().chain(on_ranks).reduce(|helpers, ranks| format!("{helpers} of {ranks}"));
     finding.ceiling_bytes = finding.ceiling_bytes.map(|ceiling| ceiling.saturating_mul(each));

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use leakline_recording::{Frame, Gauge, Process, Stream};
-use leakline_report::Location;
+use leakline_report::{Library, Location};
 
 use crate::clock::{self, Clock, Moment};
+use crate::rounds::OuterLoop;
 use crate::shape::Sample;
 use crate::space::Space;
 use crate::step_loop::{Point, Sort, StepLoop, Window};
@@ -18,6 +19,8 @@ pub(crate) struct Probed {
     /// Without its ticks and its readings.
     pub(crate) stream: Stream,
     pub(crate) loops: Vec<StepLoop>,
+    /// The loops around those, such as one over epochs or trials.
+    pub(crate) outer_loops: Vec<OuterLoop>,
     pub(crate) steps: u64,
     /// What each meter read, by its id.
     pub(crate) metered: BTreeMap<u32, Vec<Sample>>,
@@ -47,6 +50,7 @@ impl Probed {
         stream.readings.sort_by_key(|readings| readings.micros);
         stream.investigations.sort_by_key(|investigation| investigation.micros);
         stream.gauges = thinned(std::mem::take(&mut stream.gauges), MOST_GAUGES);
+        let outer_loops = OuterLoop::all(&stream);
         let ticks = clock::steps_among(std::mem::take(&mut stream.ticks), &stream);
         let (mut by_id, mut moments, mut steps) = (BTreeMap::new(), Vec::new(), 0);
         for (at, tick) in ticks.iter().enumerate() {
@@ -65,6 +69,7 @@ impl Probed {
         let times = (loops.iter().flat_map(|it| &it.points).map(|point| point.micros))
             .chain(stream.investigations.iter().map(|investigation| investigation.micros))
             .chain(stream.gauges.iter().map(|gauge| gauge.micros))
+            .chain(outer_loops.iter().flat_map(|it| [it.window.from, it.window.to]))
             .chain(readings.iter().map(|readings| readings.micros));
         let clock = Clock::new(&moments, times);
         let mut metered: BTreeMap<u32, Vec<Sample>> = BTreeMap::new();
@@ -74,7 +79,7 @@ impl Probed {
                 extend(metered.entry(reading.meter).or_default(), Sample { step, value: reading.value as f64 });
             }
         }
-        Self { id, stream, loops, steps, metered, clock }
+        Self { id, stream, loops, outer_loops, steps, metered, clock }
     }
 
     pub(crate) fn computes(&self) -> bool {
@@ -112,6 +117,14 @@ impl Probed {
             }
             Space::Shared => "shared".to_owned(),
             Space::Host => "host".to_owned(),
+        }
+    }
+
+    /// The installed release of a top-level package.
+    pub(crate) fn library(&self, package: &str) -> Library {
+        match self.stream.releases.get(package) {
+            Some(release) => Library { name: release.name.clone(), version: Some(release.version.clone()) },
+            None => Library { name: package.to_owned(), version: self.stream.versions.get(package).cloned() },
         }
     }
 

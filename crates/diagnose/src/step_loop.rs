@@ -46,6 +46,8 @@ pub(crate) enum Sort {
 
 pub(crate) struct StepLoop {
     pub(crate) head: Option<Frame>,
+    /// The packages that lie around it, unless it is the user's.
+    pub(crate) within: Vec<String>,
     pub(crate) sort: Sort,
     pub(crate) turns: u64,
     /// The bytes that were allocated in it.
@@ -61,7 +63,7 @@ impl StepLoop {
             (_, true) => Sort::RunsModel,
             _ => Sort::Plain,
         };
-        Self { head: entry.head.clone(), sort, turns: 0, work: 0, points: Vec::new() }
+        Self { head: entry.head.clone(), within: entry.within.clone(), sort, turns: 0, work: 0, points: Vec::new() }
     }
 
     pub(crate) fn thin(&mut self) {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use leakline_recording::{Blind, DeviceGauge, Resident};
-use leakline_report::{Cleared, Device, Finding, LibraryGrowth, Note, Report, Verdict, units};
+use leakline_report::{Cleared, Device, Finding, Kind, LibraryGrowth, Note, Report, Verdict, units};
 
 use crate::job::Job;
 use crate::judge::Cause;
@@ -77,8 +77,9 @@ pub(crate) fn report(
     let with_peak = peak.map(|bytes| format!("; peak {}", units::bytes(bytes))).unwrap_or_default();
     let remedy = gap.as_ref().and_then(|gap| gap.remedy);
     // Where there is a finding, its title takes the place of this.
+    let unit = leader.map_or("step", words::step_name);
     let summary =
-        gap.map_or_else(|| format!("no leak in {}", units::plural(steps, "step")), |gap| gap.reason) + &with_peak;
+        gap.map_or_else(|| format!("no leak in {}", units::plural(steps, unit)), |gap| gap.reason) + &with_peak;
     let mut report = Report { steps: leader.map(|_| steps), peak_bytes: peak, ..Report::new(verdict, summary) };
     report.subject = job.command().map(|(command, _)| command.join(" ")).unwrap_or_default();
     report.versions.extend(leader.into_iter().flat_map(|process| process.stream.versions.clone()));
@@ -195,7 +196,12 @@ fn cleared(causes: &[Cause<'_>], settings: &Settings) -> Cleared {
             *known = known.max(rate / total * measured);
         }
     }
-    let is_cleared = |name: &&str| were_sites_seen && causes.iter().all(|it| it.keeper.as_deref() != Some(name));
+    // Any extension may be the one that keeps what no Python object does.
+    let is_open = causes
+        .iter()
+        .any(|it| it.keeper.is_none() && !it.is_users && !it.is_garbage() && it.finding.kind != Kind::Tensor);
+    let is_cleared =
+        |name: &&str| were_sites_seen && !is_open && causes.iter().all(|it| it.keeper.as_deref() != Some(name));
     for name in imports.into_iter().filter(is_cleared) {
         growth.entry(name).or_default();
     }

@@ -5,13 +5,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::garbage::{self, FoundGarbage};
 use crate::graphs::Graphs;
+use crate::orphans::{self, FoundOrphans};
 use crate::program::{Object, Program};
 use crate::questions::{self, Held, Question};
 use crate::releases::Plan;
 use crate::setting::Setting;
 use crate::summary::Summary;
 use crate::suspects::{self, Suspect};
-use crate::tree::{Heap, UNREPORTED};
+use crate::tree::UNREPORTED;
 use crate::walk::{MOST_ITEMS, Walker};
 use crate::weight::Weight;
 use crate::{compare, groups, hidden, roots, unnamed};
@@ -27,6 +28,7 @@ pub struct Findings {
     /// Holders whose pages a forked process has unshared.
     pub touched: Vec<Holder>,
     pub garbage: Option<FoundGarbage>,
+    pub orphans: Vec<FoundOrphans>,
     /// The most growth that the user's variables can account for.
     pub accounted: i64,
     pub objects: u64,
@@ -37,7 +39,8 @@ pub struct Findings {
 
 /// What has grown since `setting.previous`, and for each suspect how to release it.
 pub fn growth<O: Object>(program: &dyn Program<O>, setting: &Setting<'_>) -> (Findings, Vec<Plan<O>>) {
-    let heap = &walk(program, setting, MOST_ITEMS);
+    let walker = walk(program, setting, MOST_ITEMS);
+    let heap = &walker.heap;
     let (mut summary, changes) = compare::with(heap, setting);
     let groups = groups::of(heap, &changes, Weight::total);
     let grown = groups::grown(&groups, Weight::total, MOST_SUSPECTS);
@@ -50,6 +53,7 @@ pub fn growth<O: Object>(program: &dyn Program<O>, setting: &Setting<'_>) -> (Fi
         remeasured,
         touched: suspects::touched(heap, &changes),
         garbage: garbage::find(heap, setting),
+        orphans: if setting.complete && !heap.is_cut { orphans::find(&walker) } else { Vec::new() },
         // The size of a graph's nodes is only a guess, so it is given some room.
         accounted: of_user.map(|it| it.growth.total() + (it.growth.graph - it.growth.saved).max(0) / 2).sum(),
         objects: heap.objects,
@@ -62,13 +66,13 @@ pub fn growth<O: Object>(program: &dyn Program<O>, setting: &Setting<'_>) -> (Fi
 
 pub fn answer<O: Object>(program: &dyn Program<O>, setting: &Setting<'_>, question: Question) -> Vec<Held> {
     match question {
-        Question::Largest(count) => questions::largest(&walk(program, setting, MOST_ITEMS), count),
+        Question::Largest(count) => questions::largest(&walk(program, setting, MOST_ITEMS).heap, count),
         // A sample would most likely miss the one object.
-        Question::Why(address) => questions::why(&walk(program, setting, usize::MAX), address),
+        Question::Why(address) => questions::why(&walk(program, setting, usize::MAX).heap, address),
     }
 }
 
-fn walk<'a, O: Object>(program: &'a dyn Program<O>, setting: &'a Setting<'a>, most_items: usize) -> Heap<'a, O> {
+fn walk<'a, O: Object>(program: &'a dyn Program<O>, setting: &'a Setting<'a>, most_items: usize) -> Walker<'a, O> {
     let (mut walker, mut graphs) = (Walker::new(program, setting, most_items), Graphs::new());
     roots::walk(&mut walker);
     graphs.finish_round(&mut walker);
@@ -78,5 +82,5 @@ fn walk<'a, O: Object>(program: &'a dyn Program<O>, setting: &'a Setting<'a>, mo
     }
     hidden::add_native_blocks(&mut walker);
     walker.heap.sum_up();
-    walker.heap
+    walker
 }

@@ -73,6 +73,8 @@ impl Class {
 #[derive(Clone, Copy)]
 pub(crate) struct Sort {
     pub(crate) class: Class,
+    /// Whether it is a bound method. Its object is better known by any other path.
+    pub(crate) is_method: bool,
     fixed_bytes: u32,
     item_bytes: u8,
 }
@@ -94,6 +96,11 @@ impl Sorts {
         self.0.get(&object.kind_address()).copied().unwrap_or_else(|| self.learn(object))
     }
 
+    /// Whether an object of the type at that address has been met.
+    pub(crate) fn knows(&self, kind: usize) -> bool {
+        self.0.contains_key(&kind)
+    }
+
     #[cold]
     #[inline(never)]
     fn learn(&mut self, object: impl Object) -> Sort {
@@ -104,7 +111,12 @@ impl Sorts {
         let (class, item_bytes) = known.unwrap_or((if collectable { Class::Instance } else { Class::Opaque }, 0));
         // The collector's header, and for a tensor its C++ parts.
         let extra = if class == Class::Tensor { 400 } else { 16 * u32::from(collectable) };
-        let sort = Sort { class, fixed_bytes: object.fixed_bytes() as u32 + extra, item_bytes };
+        let sort = Sort {
+            class,
+            is_method: object.kind_name() == "method",
+            fixed_bytes: object.fixed_bytes() as u32 + extra,
+            item_bytes,
+        };
         self.0.insert(object.kind_address(), sort);
         sort
     }

@@ -21,6 +21,8 @@ pub struct FoundGarbage {
     pub site: Option<SiteId>,
     /// The attributes on the cycle. The line that assigns one closes it.
     pub attributes: Vec<String>,
+    /// The libraries' files that define the classes on the cycle.
+    pub library_files: Vec<String>,
 }
 
 pub(crate) fn find(heap: &Heap<'_, impl Object>, setting: &Setting<'_>) -> Option<FoundGarbage> {
@@ -48,7 +50,11 @@ pub(crate) fn find(heap: &Heap<'_, impl Object>, setting: &Setting<'_>) -> Optio
     let shown = edges.iter().filter(|edge| !names::is_plumbing(heap, edge.to)).take(LONGEST_SHOWN);
     let cycle =
         (!edges.is_empty()).then(|| Cycle { links: shown.map(|&edge| names::link(heap, edge)).collect(), line });
+    let file_of_class =
+        |edge: &Edge| heap.program.module(&heap[edge.to].object?.kind_module()?)?.item("__file__")?.text();
+    let is_librarys = |file: &String| setting.origins.library(file).is_some();
     Some(FoundGarbage {
+        library_files: edges.iter().take(4 * LONGEST_SHOWN).filter_map(file_of_class).filter(is_librarys).collect(),
         garbage: Garbage { bytes, cycle, collector_off: setting.collector_off, ..Garbage::default() },
         site: heap.payloads.get(&heaviest).and_then(|payload| payload.site),
         attributes: direct.iter().chain(&indirect).filter_map(attribute).collect(),

@@ -3,7 +3,7 @@
 use std::hash::Hash;
 use std::ops::Range;
 
-use leakline_recording::{Callback, Hop, Memory};
+use leakline_recording::{Callback, Frame as Line, Hop, Memory};
 
 /// A place that allocates, by the ledger's number for it.
 pub type SiteId = u32;
@@ -70,6 +70,11 @@ pub trait Object: Copy + Eq + Hash {
         None
     }
 
+    /// The name of the module that its class was defined in.
+    fn kind_module(self) -> Option<String> {
+        None
+    }
+
     /// The name of the slot, the C member or the kept frame's variable that holds `value`.
     fn member_name(self, _value: Self) -> Option<String> {
         None
@@ -77,6 +82,15 @@ pub trait Object: Copy + Eq + Hash {
 
     /// The function whose frame a generator or a frame object keeps.
     fn kept_function(self) -> Option<String> {
+        None
+    }
+
+    fn is_iterator(self) -> bool {
+        false
+    }
+
+    /// For a generator or a coroutine: its `for` loop over `iterator`.
+    fn loop_over(self, _iterator: Self) -> Option<Line> {
         None
     }
 
@@ -134,6 +148,14 @@ pub struct Frame<O> {
     pub variables: Vec<Variable<O>>,
     /// The addresses in its stack of values. They may be left over from objects that are gone.
     pub stack: Vec<usize>,
+    /// The `for` loops that it is in.
+    pub loops: Vec<ForLoop>,
+}
+
+pub struct ForLoop {
+    /// An address, which is only for comparing.
+    pub iterator: usize,
+    pub line: u32,
 }
 
 pub struct Thread<O> {
@@ -164,6 +186,31 @@ pub trait Program<O> {
 
     fn block(&self, _address: usize) -> Option<Block> {
         None
+    }
+
+    /// The addresses of the blocks of the sites that have grown the most.
+    fn growing_blocks(&self) -> Vec<usize> {
+        Vec::new()
+    }
+
+    /// A quick test, which is true of every block that the ledger tracks and of few others.
+    fn may_be_tracked(&self, _address: usize) -> bool {
+        false
+    }
+
+    /// The object at `address`, if there is one there whose type `is_kind` knows.
+    fn object_at(&self, _address: usize, _is_kind: &dyn Fn(usize) -> bool) -> Option<O> {
+        None
+    }
+
+    /// Every generator and coroutine.
+    fn generators(&self) -> Vec<O> {
+        Vec::new()
+    }
+
+    /// Every NumPy array, whether or not anything refers to it.
+    fn arrays(&self) -> Vec<O> {
+        Vec::new()
     }
 
     /// The word at `address`, if that lies in the heap and can be read safely.

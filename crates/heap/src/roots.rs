@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use leakline_steps::classify::STANDARD_LIBRARY;
 
 use crate::classes::Class;
+use crate::owners;
 use crate::program::{Object, Thread};
 use crate::tree::{NodeId, Origin};
 use crate::walk::Walker;
@@ -62,7 +63,7 @@ pub(crate) fn walk<O: Object>(walker: &mut Walker<'_, O>) {
                 (_, false) => continue,
                 (name, true) => precedence_of_global(name, walker.sorts.of(value).class),
             };
-            imports.extend(package_of(walker, value).filter(|_| user && precedence != Precedence::Library));
+            imports.extend(imported_package(walker, value).filter(|_| user && precedence != Precedence::Library));
             // A frame's locals name things better than another module's globals do.
             if is_main { &mut variables } else { &mut own_variables }.push(Variable {
                 precedence,
@@ -80,7 +81,8 @@ pub(crate) fn walk<O: Object>(walker: &mut Walker<'_, O>) {
     let library = variables.split_off(variables.partition_point(|variable| variable.precedence < Precedence::Library));
     follow(walker, &variables);
     walker.follow_classes();
-    walker.follow_bounded();
+    walker.follow_deferred();
+    walker.follow_classes();
     walker.heap.imports = imports.into_iter().collect();
     if !walker.setting.complete {
         return;
@@ -99,7 +101,7 @@ fn add_frames<O: Object>(
     variables: &mut Vec<Variable<O>>,
 ) {
     for (depth, frame) in thread.frames.into_iter().enumerate() {
-        let library = walker.setting.origins.library(&frame.file);
+        let library = walker.setting.origins.library_of(&frame.file, &frame.function);
         let (user, is_ours) = (library.is_none(), library == Some("leakline"));
         let values: Vec<Option<O>> = frame.variables.iter().filter(|_| !is_ours).map(|it| it.value).collect();
         let origin = Origin::Frame { frame, thread: thread.id, main_thread };
@@ -160,17 +162,8 @@ fn precedence_of_global(name: &str, class: Class) -> Precedence {
 }
 
 /// The third-party package that an imported module, class or function comes from.
-fn package_of<O: Object>(walker: &mut Walker<'_, O>, value: O) -> Option<String> {
-    let module = match walker.sorts.of(value).class {
-        Class::Module => value.attributes()?,
-        Class::Type | Class::Function => walker.heap.program.module(&value.module_name()?)?,
-        _ => return None,
-    };
-    let file = module.item("__file__")?.text()?;
-    walker
-        .setting
-        .origins
-        .library(&file)
-        .filter(|name| ![STANDARD_LIBRARY, "leakline"].contains(name))
-        .map(str::to_owned)
+fn imported_package<O: Object>(walker: &mut Walker<'_, O>, value: O) -> Option<String> {
+    matches!(walker.sorts.of(value).class, Class::Module | Class::Type | Class::Function).then_some(())?;
+    let package = owners::package_of(walker.heap.program, walker.setting.origins, value)?;
+    (![STANDARD_LIBRARY, "leakline"].contains(&package.as_str())).then_some(package)
 }

@@ -8,6 +8,7 @@ use crate::compare::{Change, State};
 use crate::groups::{self, Group};
 use crate::names;
 use crate::native;
+use crate::owners;
 use crate::program::{Object, SiteId};
 use crate::releases::{self, Plan, Release};
 use crate::setting::Setting;
@@ -26,6 +27,8 @@ pub struct Suspect {
     pub site: Option<SiteId>,
     /// Whether it is a tensor's gradient, which is kept by the very line that makes it.
     pub is_gradient: bool,
+    /// For what native code holds, unless that is the user's functions: the address of its typical object's type.
+    pub native_kind: Option<usize>,
 }
 
 /// How many other threads than the main one are in the function that the node hangs from.
@@ -157,6 +160,8 @@ fn suspect<O: Object>(heap: &Heap<'_, O>, group: &Group<'_>, setting: &Setting<'
         inside[to as usize] && inside[from as usize] && heap.ancestry(from).skip(1).take(64).any(|it| it == to)
     };
     let is_native = holder.kind == HolderKind::Native;
+    holder.library = owners::library(heap, top, setting.origins);
+    holder.looped_at = holder.library.as_ref().and_then(|_| owners::looped_at(heap, top, setting.origins));
     let holds_cycles = !is_native && heap.other_edges.iter().filter(loops_back).any(|edge| !tops.contains(&edge.to));
     if is_native {
         holder.callback = native::callback(heap, top, setting);
@@ -188,6 +193,8 @@ fn suspect<O: Object>(heap: &Heap<'_, O>, group: &Group<'_>, setting: &Setting<'
     let collection = spots::filling(heap, top, group.members[0].1).filter(|_| is_one).map(|(collection, _)| collection);
     let site_of = |node| heap.payloads.get(&node).and_then(|it| it.site).or_else(|| Some(heap.buffer(node)?.site));
     let site = std::iter::once(top).chain(heap.heavy_line(top)).find_map(site_of);
-    let suspect = Suspect { holder, spots, collection, site, is_gradient: heap[top].position == GRADIENT };
+    let typical = heap.heavy_line(top).next().filter(|_| is_native && holder.callback.is_none() && !holder.cyclic);
+    let native_kind = typical.and_then(|node| heap[node].object).map(O::kind_address);
+    let suspect = Suspect { holder, spots, collection, site, is_gradient: heap[top].position == GRADIENT, native_kind };
     (suspect, Plan { releases, further_releases: others.releases, holds_cycles })
 }

@@ -47,14 +47,16 @@ pub(crate) fn walk<O: Object>(walker: &mut Walker<'_, O>, graphs: &mut Graphs<O>
 }
 
 /// What a sample or the budget left out has a holder, and must not be taken for garbage.
-fn mark_unwalked(walker: &mut Walker<'_, impl Object>) {
+fn mark_unwalked<O: Object>(walker: &mut Walker<'_, O>) {
     let mut waiting: Vec<_> = walker.unfinished.drain(..).map(|object| (object, 0)).collect();
     while let Some((object, from)) = waiting.pop() {
         let referents = object.referents(from..from + WINDOW);
         if referents.len() == WINDOW {
             waiting.push((object, from + WINDOW));
         }
-        let is_new = |it: &_| Object::is_collectable(*it) && walker.seen.insert(Object::address(*it));
+        let program = walker.heap.program;
+        let matters = |it: &O| it.is_collectable() || program.may_be_tracked(it.address());
+        let is_new = |it: &O| matters(it) && walker.seen.insert(it.address());
         waiting.extend(referents.into_iter().filter(is_new).map(|object| (object, 0)));
     }
 }

@@ -61,9 +61,10 @@ pub(crate) struct Walker<'a, O> {
     shared: FxHashMap<usize, NodeId>,
     /// Classes and stray modules. They are roots of their own, or every path would run through `type(x)`.
     classes: Vec<O>,
-    /// Bounded collections, which wait for the user's other variables: what a leak holds too is the leak's.
-    bounded: VecDeque<NodeId>,
-    defers_bounded: bool,
+    /// What waits for the user's other variables: bound methods, and bounded collections, since what a leak holds too
+    /// is the leak's.
+    deferred: VecDeque<NodeId>,
+    defers: bool,
 }
 
 impl<'a, O: Object> Walker<'a, O> {
@@ -82,8 +83,8 @@ impl<'a, O: Object> Walker<'a, O> {
             most_items: most_items.min(setting.most_bytes as usize / NODE_BYTES / 8).max(MOST_ITEMS_WHEN_SHORT),
             shared: FxHashMap::default(),
             classes: Vec::new(),
-            bounded: VecDeque::new(),
-            defers_bounded: true,
+            deferred: VecDeque::new(),
+            defers: true,
         }
     }
 
@@ -125,7 +126,9 @@ impl<'a, O: Object> Walker<'a, O> {
         let unshared = if self.heap.program.is_unshared(address) { bytes.min(u32::MAX.into()) as u32 } else { 0 };
         if sort.class == Class::Leaf && own_bytes < LARGE_LEAF {
             // Most numbers and strings have one reference, and need no entry in the table.
-            if object.references() == 1 || self.seen.insert(address) {
+            let is_alone =
+                object.references() == 1 && !(self.setting.complete && self.heap.program.may_be_tracked(address));
+            if is_alone || self.seen.insert(address) {
                 let parent = &mut self.heap.nodes[parent as usize];
                 (parent.bytes, parent.unshared) = (parent.bytes + bytes, parent.unshared.saturating_add(unshared));
                 self.heap.objects += 1;
@@ -159,9 +162,9 @@ impl<'a, O: Object> Walker<'a, O> {
                     self.shared.insert(address, id);
                 }
                 self.heap.objects += 1;
-                let is_bounded =
-                    self.defers_bounded && class == Class::Deque && object.and_then(O::most_items).is_some();
-                if is_bounded { &mut self.bounded } else { &mut self.queue }.push_back(id);
+                let is_bounded = || class == Class::Deque && object.and_then(O::most_items).is_some();
+                let waits = self.defers && (sort.is_method || is_bounded());
+                if waits { &mut self.deferred } else { &mut self.queue }.push_back(id);
             }
             (false, Class::Type | Class::Module | Class::Namespace) => {}
             (false, Class::Function) if !self.user => {}
@@ -254,9 +257,9 @@ impl<'a, O: Object> Walker<'a, O> {
         self.heap.nodes[*node as usize].is_young = is_young;
     }
 
-    pub(crate) fn follow_bounded(&mut self) {
-        self.defers_bounded = false;
-        self.queue.append(&mut self.bounded);
+    pub(crate) fn follow_deferred(&mut self) {
+        self.defers = false;
+        self.queue.append(&mut self.deferred);
         self.drain();
     }
 

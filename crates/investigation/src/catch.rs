@@ -1,20 +1,27 @@
 //! Catches the keeping line in the act: traces lines for a while, and notes the one that changes a holder.
 
-use leakline_heap::Suspect;
+use leakline_heap::{Findings, Suspect};
 use leakline_ledger::{Books, Ledger};
-use leakline_recording::{Caught, Frame, HolderKind, Record};
+use leakline_recording::{Caught, Frame, Holder, HolderKind, Record};
 use leakline_runtime::listener::TraceEvent;
 use leakline_runtime::python::{self, Gil, Place, Thread};
 use leakline_runtime::trace;
 use leakline_steps::classify::{Origins, STANDARD_LIBRARY};
-use leakline_system::{micros, source};
+use leakline_system::micros;
 
+use crate::takers::{self, Takers};
 use crate::tripwire::Tripwire;
 use crate::versions::Versions;
+use crate::{call, stack};
 
 /// Tracing ends when it has taken this long. One event in this many is timed, and stands for them all.
 const MOST_MICROS: u64 = 300_000;
 const TIMED: u64 = 8;
+/// One step in a large library can run millions of lines. So the holder that grows the most, if by this many bytes a
+/// step, is waited for this much longer, a few times in a process.
+const LEAST_FOR_LONG: i64 = 4000;
+const MOST_MICROS_FOR_LEADER: u64 = 2_000_000;
+const MOST_LONG_TRACES: u32 = 2;
 /// About what the interpreter itself spends on that many events.
 const MICROS_OUTSIDE: u64 = 1;
 /// An event that takes longer than this is put down to the scheduler.
@@ -33,6 +40,9 @@ struct Ran {
 
 struct Tracing {
     tripwires: Vec<Tripwire>,
+    takers: Option<Takers>,
+    /// The key of the holder that is waited for beyond `MOST_MICROS`.
+    leader: Option<String>,
     versions: Option<Versions>,
     ran: Option<Ran>,
     /// The last thread to start, among those that were there when tracing began or have been traced since.
@@ -43,19 +53,21 @@ struct Tracing {
 
 pub struct Catcher {
     books: &'static Books,
-    origins: Origins,
+    pub(crate) origins: Origins,
     tracing: Option<Tracing>,
     /// The keys of the holders whose line is known.
     caught: Vec<String>,
+    long_traces: u32,
 }
 
 impl Catcher {
     pub(crate) fn new(books: &'static Books, origins: Origins) -> Self {
-        Self { books, origins, tracing: None, caught: Vec::new() }
+        Self { books, origins, tracing: None, caught: Vec::new(), long_traces: 0 }
     }
 
     /// `steps` are those over which the suspects have grown.
-    pub(crate) fn start(&mut self, gil: Gil<'_>, suspects: &[Suspect], steps: u64) {
+    pub(crate) fn start(&mut self, gil: Gil<'_>, findings: &Findings, steps: u64) {
+        let suspects = &findings.suspects;
         // A holder that changes seldom may not have done so between these two censuses, and is still waited for.
         let mut tripwires = self.tracing.as_mut().map(|it| std::mem::take(&mut it.tripwires)).unwrap_or_default();
         tripwires.retain(|wire| suspects.iter().all(|suspect| suspect.holder.key != wire.key));
@@ -79,12 +91,30 @@ impl Catcher {
             let until = if rank == 0 && !holder.is_new { u64::MAX } else { now + wait.max(LEAST_STEPS) };
             tripwires.extend(spots.map(|spot| Tripwire::new(&holder.key, spot, until)));
         }
-        if !tripwires.is_empty() {
+        let takers = self.takers(findings, steps);
+        if !tripwires.is_empty() || takers.is_some() {
             let versions = python::scope(gil, Versions::find);
             let newest_thread = self.books.with(|ledger| ledger.newest_thread()).unwrap_or(0);
-            self.tracing = Some(Tracing { tripwires, versions, ran: None, newest_thread, events: 0, micros: 0 });
+            let is_big = |holder: &&Holder| !holder.is_new && holder.growth >= LEAST_FOR_LONG * steps.max(1) as i64;
+            let leader = suspects.first().map(|it| &it.holder).filter(is_big).map(|holder| holder.key.clone());
+            let leader = leader.filter(|_| self.long_traces < MOST_LONG_TRACES);
+            let (ran, events, micros) = Default::default();
+            self.tracing = Some(Tracing { tripwires, takers, leader, versions, ran, newest_thread, events, micros });
             self.trace_new_threads(gil);
         }
+    }
+
+    /// For the objects that grow without any reference that can be found, if those are the main growth.
+    fn takers(&self, findings: &Findings, steps: u64) -> Option<Takers> {
+        let leading = findings.suspects.first();
+        let least = leading.map_or(0, |it| it.holder.growth).max(LEAST_FOR_LONG * steps.max(1) as i64);
+        let orphans = findings.orphans.first().filter(|it| it.orphans.bytes as i64 > least);
+        let held_natively = || {
+            let native = leading.filter(|it| it.holder.growth >= least)?;
+            Some(Takers::new(native.holder.key.clone(), native.native_kind?))
+        };
+        let takers = orphans.map(|it| Takers::new(it.orphans.key(), it.kind)).or_else(held_natively);
+        takers.filter(|it| !self.caught.contains(&it.key))
     }
 
     /// A thread starts without a tracer.
@@ -121,7 +151,8 @@ impl Catcher {
         tracing.events += 1;
         let start = tracing.events.is_multiple_of(TIMED).then(micros);
         let tripped = tracing.tripped(gil);
-        let caught = Thread::with_gil(gil, |thread| {
+        let entered = usize::from(event == TraceEvent::Call);
+        let keeping = Thread::with_gil(gil, |thread| {
             let thread = thread?;
             let (id, next) = (thread.id(), thread.frames().nth(usize::from(event == TraceEvent::Return)));
             let ran = std::mem::replace(&mut tracing.ran, next.map(|it| Ran { thread: id, place: it.place() }));
@@ -129,59 +160,86 @@ impl Catcher {
             // If another thread ran in between, with a tracer or without, the change may be its work.
             let ran = ran.filter(|ran| !tripped.is_empty() && ran.thread == id)?;
             let (newest, loops) = self.books.with(|ledger| (ledger.newest_thread(), ledger.loops_of(id)))?;
-            (newest <= tracing.newest_thread).then_some(())?;
-            let stack = keeping_stack(thread, usize::from(event == TraceEvent::Call), ran.place, &self.origins);
-            Some(Caught { key: String::new(), stack, loops })
+            (newest <= tracing.newest_thread).then(|| (stack::frames(thread, entered, ran.place, &self.origins), loops))
         });
-        for caught in tripped.into_iter().filter_map(|key| Some(Caught { key, ..caught.clone()? })) {
-            // A library may add an empty record by itself, and the user's line then fill it.
-            let is_by_library =
-                caught.stack.last().and_then(|it| it.library.as_deref()).is_some_and(|it| it != STANDARD_LIBRARY);
+        if let Some((frames, loops)) = keeping {
+            let caught = Caught { loops, ..stack::caught(frames.clone(), self.books) };
+            for Tripped { key, collection } in tripped {
+                let line = caught.stack.first().and_then(|it| it.source.as_deref());
+                let call = python::scope(gil, |scope| call::describe(scope, &frames, entered, line, collection));
+                self.record(gil, Caught { key, call, ..caught.clone() });
+            }
+        }
+        self.follow_takers(gil, event);
+        let tracing = self.tracing.as_mut()?;
+        if let Some(start) = start {
+            let now = ticks(self.books);
+            let was_in_time = tracing.micros < MOST_MICROS;
+            tracing.micros += (micros() - start).min(SLOWEST_EVENT_MICROS) * TIMED + MICROS_OUTSIDE;
+            let is_in_time = |key: &String| {
+                let is_leader = tracing.leader.as_ref() == Some(key);
+                tracing.micros < if is_leader { MOST_MICROS_FOR_LEADER } else { MOST_MICROS }
+            };
+            tracing.tripwires.retain(|tripwire| now <= tripwire.until && is_in_time(&tripwire.key));
+            tracing.takers.take_if(|_| tracing.micros >= 2 * MOST_MICROS);
+            self.long_traces +=
+                u32::from(was_in_time && tracing.micros >= MOST_MICROS && !tracing.tripwires.is_empty());
+        }
+        (!tracing.tripwires.is_empty() || tracing.takers.is_some()).then_some(())
+    }
+
+    fn record(&mut self, gil: Gil<'_>, caught: Caught) {
+        // A library may add an empty record by itself, and the user's line then fill it.
+        let is_by_library =
+            caught.stack.last().and_then(|it| it.library.as_deref()).is_some_and(|it| it != STANDARD_LIBRARY);
+        if let Some(tracing) = &mut self.tracing {
             python::scope(gil, |scope| {
                 tracing.tripwires.retain_mut(|it| it.key != caught.key || (is_by_library && it.awaits_filling(scope)));
             });
-            self.caught.push(caught.key.clone());
-            self.books.with(|ledger| ledger.write(&Record::Caught(caught)));
         }
-        if let Some(start) = start {
-            let now = ticks(self.books);
-            tracing.tripwires.retain(|tripwire| now <= tripwire.until);
-            tracing.micros += (micros() - start).min(SLOWEST_EVENT_MICROS) * TIMED + MICROS_OUTSIDE;
-        }
-        (!tracing.tripwires.is_empty() && tracing.micros < MOST_MICROS).then_some(())
+        self.caught.push(caught.key.clone());
+        self.books.with(|ledger| ledger.write(&Record::Caught(caught)));
+    }
+
+    fn follow_takers(&mut self, gil: Gil<'_>, event: TraceEvent) -> Option<()> {
+        let (slot, origins) = (&mut self.tracing.as_mut()?.takers, &self.origins);
+        let takers = slot.as_mut()?;
+        let frames = Thread::with_gil(gil, |thread| {
+            let (id, now) = (thread?.id(), thread?.frames().next()?.place());
+            let taker = python::scope(gil, |scope| takers.follow(scope, origins, event, id, now))?;
+            Some(stack::frames(thread?, 0, taker, origins))
+        })?;
+        let mut caught = stack::caught(frames, self.books);
+        let Frame { library, source, .. } = caught.trace.frames.last()?;
+        let named = python::scope(gil, |scope| takers::package_on_line(scope, self.books, origins, source.as_deref()?));
+        // A line of the user's that calls no library has only put the object somewhere out of sight.
+        caught.extension = Some(named.or_else(|| library.clone())?);
+        caught.key = slot.take()?.key;
+        self.record(gil, caught);
+        Some(())
     }
 }
 
+/// A holder that has changed, and the address of its collection if it is one.
+struct Tripped {
+    key: String,
+    collection: Option<usize>,
+}
+
 impl Tracing {
-    /// The keys of the holders that have changed.
-    fn tripped(&mut self, gil: Gil<'_>) -> Vec<String> {
-        let mut keys: Vec<String> = python::scope(gil, |scope| {
-            let check = |wire: &mut Tripwire| wire.has_tripped(scope, self.versions.as_mut()).then(|| wire.key.clone());
+    fn tripped(&mut self, gil: Gil<'_>) -> Vec<Tripped> {
+        let mut all: Vec<Tripped> = python::scope(gil, |scope| {
+            let check = |wire: &mut Tripwire| {
+                let has_tripped = wire.has_tripped(scope, self.versions.as_mut());
+                has_tripped.then(|| Tripped { key: wire.key.clone(), collection: wire.collection() })
+            };
             self.tripwires.iter_mut().filter_map(check).collect()
         });
-        keys.dedup();
-        keys
+        all.dedup_by(|one, other| one.key == other.key);
+        all
     }
 }
 
 fn ticks(books: &Books) -> u64 {
     books.with(|ledger| ledger.pace.ticks()).unwrap_or(0)
-}
-
-/// The user's line that was running at `ran`, and the library's that it had called. `entered` frames have begun since.
-fn keeping_stack(thread: Thread<'_>, entered: usize, ran: Place, origins: &Origins) -> Vec<Frame> {
-    let frames = thread.frames().skip(entered).enumerate().map(|(depth, frame)| {
-        let (code, place) = (frame.code(), frame.place());
-        let line = code.line(if depth == 0 && place.code == ran.code { ran.offset } else { place.offset });
-        let file = code.file();
-        let library = origins.library(&file).map(str::to_owned);
-        Frame { line, function: code.qualified_name(), library, file, source: None }
-    });
-    let mut stack: Vec<Frame> = frames.clone().find(|frame| frame.library.is_none()).into_iter().collect();
-    // Python and PyTorch keep what they are told to, so a library that tells them is the one to name.
-    let in_libraries: Vec<Frame> = frames.take_while(|frame| frame.library.is_some()).collect();
-    let decides = |frame: &&Frame| !matches!(frame.library.as_deref(), Some(STANDARD_LIBRARY | "torch"));
-    stack.extend(in_libraries.iter().find(decides).or(in_libraries.first()).cloned());
-    source::fill(&mut stack);
-    stack
 }

@@ -2,19 +2,20 @@
 
 use leakline_heap::{SiteId, Summary, Suspect};
 use leakline_ledger::Books;
-use leakline_recording::{Callback, Garbage, Holder, Hop, Investigation};
+use leakline_recording::{Callback, Frame, Garbage, Holder, Hop, Investigation};
+use leakline_steps::classify::Origins;
 use leakline_system::source::{self, Use};
 
 use crate::message::Census;
-use crate::stores;
+use crate::{stack, stores};
 
 /// Adds what a copy cannot: the sites, and the text of source lines.
-pub(crate) fn describe(census: Census, books: &Books, record: &mut Investigation) -> Summary {
+pub(crate) fn describe(census: Census, books: &Books, origins: &Origins, record: &mut Investigation) -> Summary {
     let Census { findings, stores, .. } = census;
     let files = findings.user_files;
     let site = |id: Option<SiteId>| {
         let mut site = books.with(|ledger| id.map(|id| ledger.site(id)))??;
-        source::fill(&mut site.stack);
+        source::fill(site.stack.iter_mut().chain(&mut site.started));
         Some(site)
     };
     let holder = |suspect: Suspect| {
@@ -25,15 +26,28 @@ pub(crate) fn describe(census: Census, books: &Books, record: &mut Investigation
         if suspect.is_gradient {
             holder.line = holder.allocated.as_ref().and_then(|site| site.stack.first().cloned());
         }
-        source::fill(&mut holder.line);
+        source::fill(holder.line.iter_mut().chain(&mut holder.looped_at));
         holder
     };
     record.holders = findings.suspects.into_iter().map(holder).collect();
     (record.remeasured, record.stores) = (findings.remeasured, stores);
     for store in &mut record.stores {
-        store.line = source::only_mention(&files, stores::opener(store.kind), Use::Called);
+        if let Some(opener) = stores::opener(store.kind) {
+            store.line = source::only_mention(&files, opener, Use::Called);
+        }
         source::fill(&mut store.line);
     }
+    if record.holders.iter().any(|holder| holder.graph_growth > 0) {
+        let switches = ["set_grad_enabled", "no_grad", "inference_mode"];
+        record.gradients_off = switches.iter().find_map(|name| source::mention(&files, name, Use::Called, None));
+        source::fill(&mut record.gradients_off);
+    }
+    record.orphans = findings.orphans.into_iter().map(|found| found.orphans).collect();
+    for site in &mut record.traces {
+        stack::add_sources_to(&mut site.trace, books);
+        books.with(|ledger| site.native.iter().for_each(|frame| ledger.note_release(&frame.file)));
+    }
+    note_releases(record, books);
     record.touched = findings.touched;
     for touched in &mut record.touched {
         let attribute = touched.path.hops.iter().take_while(|hop| !hop.is_item()).skip(1).last().and_then(Hop::name);
@@ -46,10 +60,22 @@ pub(crate) fn describe(census: Census, books: &Books, record: &mut Investigation
             let near = garbage.allocated.as_ref().and_then(|site| site.stack.first());
             let assigned = |name: &String| source::mention(&files, name, Use::Assigned, near);
             cycle.line = found.attributes.iter().find_map(assigned).or(cycle.line.take());
+            if cycle.line.is_none() {
+                let assigned = |name: &String| source::mention(&found.library_files, name, Use::Assigned, None);
+                let line = found.attributes.iter().rev().find_map(assigned);
+                cycle.line = line.map(|line| Frame { library: origins.library(&line.file).map(str::to_owned), ..line });
+            }
             source::fill(&mut cycle.line);
+            books.with(|ledger| cycle.line.iter().for_each(|line| ledger.note_release(&line.file)));
         }
         garbage
     });
     (record.objects, record.partial, record.imports) = (findings.objects, findings.partial, findings.imports);
     findings.summary
+}
+
+/// Those of the libraries that allocate what the leading holders keep.
+fn note_releases(record: &Investigation, books: &Books) {
+    let sites = record.holders.iter().take(2).filter(|it| it.library.is_some()).flat_map(|it| &it.allocated);
+    books.with(|ledger| sites.flat_map(|site| &site.stack).for_each(|frame| ledger.note_release(&frame.file)));
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use leakline_heap::Setting;
+use leakline_heap::{Setting, SiteId};
 use leakline_ledger::{Books, Epoch};
 use leakline_runtime::python::{self, Gil};
 use leakline_runtime::sandbox::{self, Failure, Inside, Pages, Sandbox, Supervisor};
@@ -23,13 +23,14 @@ pub(crate) struct Brief<'a> {
     /// The epoch of the census before.
     pub(crate) since: Epoch,
     pub(crate) pages: Option<&'a Pages>,
+    pub(crate) growing_sites: &'a [SiteId],
 }
 
 impl Brief<'_> {
     fn take_in_copy(&self, inside: &Inside<Message>) -> Census {
         let collector = inside.reading().collector_off();
         let mut program = Paused::in_copy(inside, self.books);
-        (program.since, program.pages) = (self.since, self.pages);
+        (program.since, program.pages, program.growing_sites) = (self.since, self.pages, self.growing_sites);
         let setting = Setting { collector_off: !collector.was_on, ..self.setting };
         let (findings, plans) = leakline_heap::growth(&program, &setting);
         let plans = plans.into_iter().map(|plan| plan.map(|object| inside.ticket(object.0))).collect();

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use leakline_heap::{Collection, Setting, Suspect};
+use leakline_heap::{Collection, Setting, SiteId, Suspect};
 use leakline_ledger::{Books, Ledger, Pace, Peeked, Sharing};
 use leakline_recording::{Investigation, Record};
-use leakline_runtime::python::Gil;
+use leakline_runtime::python::{self, Gil, Obj};
 use leakline_runtime::sandbox::Failure;
 use leakline_steps::classify::Origins;
 use leakline_system::micros;
@@ -17,6 +17,7 @@ use crate::flight::{Brief, Flight, Landed, never_ran};
 use crate::history::{Last, Moment};
 use crate::message::Census;
 use crate::room::Room;
+use crate::threads;
 
 /// While copies are at work, a shorter step is drawn out to this length. A program with fast steps would otherwise be
 /// far along, or dead, before the keeping line could be looked for.
@@ -31,6 +32,8 @@ const LEAST_UNSHARED: u64 = 2 << 20;
 
 /// Of the sites that have changed the most, this many are read from then on.
 const METERED_SITES: usize = 12;
+/// Of those that have grown the most, this many get their whole stacks.
+const TRACED_SITES: usize = 4;
 
 /// An investigation that has begun.
 struct Begun {
@@ -38,6 +41,7 @@ struct Begun {
     record: Investigation,
     /// The steps since the census before.
     steps: u64,
+    growing_sites: Vec<SiteId>,
     room: Room,
     sharing: Option<Arc<Sharing>>,
 }
@@ -143,7 +147,9 @@ impl Investigator {
     }
 
     fn begin(&mut self, gil: Gil<'_>) -> Option<()> {
-        let (start, room, last) = (micros(), Room::now(self.books), self.last.as_ref());
+        let start = micros();
+        self.learn_origins(gil);
+        let (room, last) = (Room::now(self.books), self.last.as_ref());
         let complete = room.fits_complete_census() && last.is_some_and(|last| last.complete_next);
         let (moment, sites) = self.books.with(|ledger| {
             let (live, live_by_site) = (ledger.live().total(), ledger.live_by_site());
@@ -162,10 +168,25 @@ impl Investigator {
             )
         })?;
         let since = last.map(|last| last.moment.micros);
-        let record = Investigation { micros: start, since, complete, sites, ..Investigation::default() };
+        let grown = sites.iter().filter(|site| site.bytes > 0 && since.is_some());
+        let growing_sites: Vec<SiteId> = grown.map(|site| site.id).take(TRACED_SITES).collect();
+        let traces = self.books.with(|ledger| {
+            let traces = growing_sites.iter().filter_map(|&site| ledger.site_trace(site)).collect();
+            ledger.trace_sites(&growing_sites);
+            traces
+        })?;
+        let threads = threads::busiest(gil, self.books);
+        let record =
+            Investigation { micros: start, since, complete, sites, traces, threads, ..Investigation::default() };
         let steps = moment.ticks - last.map_or(0, |last| last.moment.ticks);
-        let mut begun =
-            Begun { moment, record, steps, room, sharing: self.books.with(|ledger| ledger.read_sharing())? };
+        let mut begun = Begun {
+            moment,
+            record,
+            steps,
+            growing_sites,
+            room,
+            sharing: self.books.with(|ledger| ledger.read_sharing())?,
+        };
         let obstacle = room.obstacle().or(self.cannot_confine.then(|| Failure::NotConfined.reason()));
         let flight =
             obstacle.map_or_else(|| Flight::start(gil, &self.brief(&begun), room).map_err(Failure::reason), Err);
@@ -180,6 +201,21 @@ impl Investigator {
         }
     }
 
+    /// Packages may have been installed in any folder that the program imports from.
+    fn learn_origins(&mut self, gil: Gil<'_>) -> Option<()> {
+        let folders: Vec<String> = python::scope(gil, |scope| {
+            Some(scope.module("sys")?.item("path")?.sequence_items().filter_map(Obj::text).collect())
+        })?;
+        let folders = folders.iter().filter_map(|folder| std::path::absolute(folder).ok());
+        let folders: Vec<String> = folders.map(|folder| folder.join("").to_string_lossy().into_owned()).collect();
+        self.origins = self.books.with(|ledger| {
+            folders.iter().for_each(|folder| ledger.learn_folder(folder));
+            ledger.origins()
+        })?;
+        self.catcher.origins = self.origins.clone();
+        Some(())
+    }
+
     fn brief<'a>(&'a self, begun: &'a Begun) -> Brief<'a> {
         let has_unshared = self.books.with(|ledger| ledger.unshared_bytes() >= LEAST_UNSHARED) == Some(true);
         let setting = Setting {
@@ -192,7 +228,7 @@ impl Investigator {
         };
         let since = self.last.as_ref().map(|last| last.moment.epoch).unwrap_or_default();
         let pages = begun.sharing.as_ref().filter(|_| has_unshared).map(|sharing| &sharing.pages);
-        Brief { books: self.books, setting, since, pages }
+        Brief { books: self.books, setting, since, pages, growing_sites: &begun.growing_sites }
     }
 
     /// Takes what the copies send until they are gone or `deadline` has passed. The GIL is kept.
@@ -207,7 +243,7 @@ impl Investigator {
         if let Some(census) = running.flight.census.as_ref().filter(|_| self.goes_on && !running.is_catching) {
             running.is_catching = true;
             start_meters(self.books, &census.findings.suspects);
-            self.catcher.start(gil, &census.findings.suspects, running.begun.steps);
+            self.catcher.start(gil, &census.findings, running.begun.steps);
         }
         // A wait after the last step lengthens none.
         running.begun.record.pause_micros += if self.goes_on { micros() - start } else { 0 };
@@ -238,7 +274,7 @@ impl Investigator {
         let census = self.brief(&begun).take_in_place(gil, begun.room);
         if self.goes_on {
             start_meters(self.books, &census.findings.suspects);
-            self.catcher.start(gil, &census.findings.suspects, begun.steps);
+            self.catcher.start(gil, &census.findings, begun.steps);
         }
         begun.record.pause_micros += micros() - start;
         self.finish(begun, Some(census), Some(reason))
@@ -248,7 +284,12 @@ impl Investigator {
         let (start, Begun { moment, mut record, room, .. }) = (micros(), begun);
         if let Some(census) = census {
             let (accounted, before) = (census.findings.accounted, self.last.take());
-            let last = Last::after(before.as_ref(), moment, describe(census, self.books, &mut record), accounted);
+            let last = Last::after(
+                before.as_ref(),
+                moment,
+                describe(census, self.books, &self.origins, &mut record),
+                accounted,
+            );
             if last.complete_next && room.fits_complete_census() && !before.is_some_and(|it| it.moment.complete) {
                 self.books.with(Ledger::hurry);
             }

@@ -2,6 +2,7 @@
 //!
 //! Everything here runs with the GIL held, at a safe point or in a copy of the process.
 
+mod call;
 mod catch;
 mod describe;
 mod flight;
@@ -13,10 +14,14 @@ mod program;
 mod proof;
 mod questions;
 mod room;
+mod stack;
 mod stores;
+mod takers;
+mod threads;
 mod torch;
 mod tripwire;
 mod versions;
+mod visible;
 
 use std::time::Duration;
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use leakline_heap::{Array, Extent, Object};
 use leakline_recording::{Callback, Frame, Hop};
-use leakline_runtime::python::{Code, Obj};
+use leakline_runtime::python::{KeptFrame, Obj};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Live<'s>(pub(crate) Obj<'s>);
@@ -16,8 +16,8 @@ impl<'s> Live<'s> {
         builtin.attributes()?.item(name)?.get_for(self.0)
     }
 
-    /// The code of the frame that a frame object or a generator keeps, and the address in each of its variables.
-    fn kept_frame(self) -> Option<(Code<'s>, Vec<usize>)> {
+    /// The frame that a frame object or a generator keeps.
+    fn kept_frame(self) -> Option<KeptFrame<'s>> {
         match self.0.type_name().as_str() {
             "frame" => self.0.as_frame(),
             "generator" => self.0.attribute(c"gi_frame")?.as_frame(),
@@ -51,7 +51,7 @@ impl Object for Live<'_> {
     }
 
     fn type_names(self) -> Vec<String> {
-        self.0.lineage().into_iter().filter_map(Obj::class_name).collect()
+        self.0.classes().into_iter().filter_map(Obj::class_name).collect()
     }
 
     fn is_collectable(self) -> bool {
@@ -120,23 +120,41 @@ impl Object for Live<'_> {
     }
 
     fn module_name(self) -> Option<String> {
-        if self.is_function() {
+        if self.is_function() || self.0.type_name() == "builtin_function_or_method" {
             return self.0.attribute(c"__module__")?.text();
         }
-        self.0.class_name().and_then(|_| self.0.attributes()?.item("__module__")?.text())
+        // An extension's class has its module in its name.
+        let name = self.0.class_name()?;
+        let own = self.0.attributes().and_then(|it| it.item("__module__")?.text());
+        own.or_else(|| Some(name.rsplit_once('.')?.0.to_owned()))
     }
 
     fn member_name(self, value: Self) -> Option<String> {
         let field =
             || self.fields()?.sequence_item(self.item_addresses().position(|it| it == value.address())?)?.text();
         self.0.member_name(value.0).or_else(field).or_else(|| {
-            let (code, variables) = self.kept_frame()?;
+            let KeptFrame { code, variables, .. } = self.kept_frame()?;
             code.variable_name(variables.iter().position(|&address| address == value.address())?)
         })
     }
 
     fn kept_function(self) -> Option<String> {
-        self.kept_frame().map(|(code, _)| code.qualified_name())
+        self.kept_frame().map(|frame| frame.code.qualified_name())
+    }
+
+    fn loop_over(self, iterator: Self) -> Option<Frame> {
+        let KeptFrame { code, offset, iterators, .. } = self.kept_frame()?;
+        let line =
+            self.0.scope().line_of_loop(code, offset, iterators.iter().position(|&it| it == iterator.address())?)?;
+        Some(Frame { file: code.file(), line, function: code.qualified_name(), ..Frame::default() })
+    }
+
+    fn is_iterator(self) -> bool {
+        self.0.classes().into_iter().any(|class| class.attributes().is_some_and(|it| it.item("__next__").is_some()))
+    }
+
+    fn kind_module(self) -> Option<String> {
+        Self(*self.0.lineage().first()?).module_name()
     }
 
     fn function(self) -> Option<Callback> {

@@ -56,6 +56,11 @@ impl Tripwire {
         }
     }
 
+    /// The address of the collection whose length it reads.
+    pub(crate) fn collection(&self) -> Option<usize> {
+        if let Spot::Length { of, .. } = &self.spot { Some(of.address) } else { None }
+    }
+
     /// Its holder has just gained an item. Says whether this is to watch for that item's heavy part, which is not in yet.
     pub(crate) fn awaits_filling(&mut self, scope: &Scope) -> bool {
         let Spot::Filling(trail) = &self.spot else { return false };

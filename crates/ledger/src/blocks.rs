@@ -10,7 +10,8 @@ use leakline_runtime::loader::Library;
 use leakline_system::micros;
 
 use crate::deep::DEEP_SAMPLE_INTERVAL;
-use crate::sites::{NativeId, SiteId, Source};
+use crate::natives::NativeId;
+use crate::sites::{SiteId, Source};
 use crate::stack::DEEP;
 use crate::{Epoch, Ledger};
 
@@ -39,7 +40,7 @@ fn weight(bytes: u64, mean_gap: f64) -> u64 {
 
 impl Ledger {
     pub fn set_libraries(&mut self, libraries: &[Library]) {
-        self.sites.set_libraries(libraries);
+        self.sites.natives.set(libraries);
     }
 
     pub fn tensor(&mut self, Allocation { address, bytes: size }: Allocation, memory: Memory) {
@@ -61,7 +62,7 @@ impl Ledger {
     }
 
     pub fn large_block(&mut self, block: Allocation, callers: Callers<'_>, counter: &Counter) {
-        let native = self.sites.native_caller(callers.words());
+        let native = self.sites.natives.caller(callers.words());
         let bytes = if counter.take_was_picked() { weight(block.bytes, DEEP_SAMPLE_INTERVAL) } else { block.bytes };
         self.track(block.address, bytes, Source { memory: Memory::Heap, native }, true);
         if self.stacks.current.depth > DEEP {
@@ -70,7 +71,7 @@ impl Ledger {
     }
 
     pub fn mapped(&mut self, pages: Allocation, callers: Callers<'_>) {
-        self.add_mapping(pages.address, pages.bytes as usize, self.sites.native_caller(callers.words()));
+        self.add_mapping(pages.address, pages.bytes as usize, self.sites.natives.caller(callers.words()));
     }
 
     fn add_mapping(&mut self, start: usize, size: usize, native: Option<NativeId>) {
@@ -93,7 +94,7 @@ impl Ledger {
     }
 
     pub fn small_block(&mut self, block: Allocation, callers: Callers<'_>, counter: &Counter) {
-        let native = self.sites.native_caller(callers.words());
+        let native = self.sites.natives.caller(callers.words());
         self.sample(block, Source { memory: Memory::Heap, native }, counter);
     }
 
@@ -119,6 +120,9 @@ impl Ledger {
         let site = self.site_of_caller(source, in_operator);
         self.tally(site, bytes as i64);
         self.allocated += bytes;
+        if self.sites.tallies[site as usize].is_traced && self.trace(site) {
+            self.awaits_native_stack = Some(address);
+        }
         match self.blocks.insert(address, Block { bytes, site, epoch: self.epoch }) {
             // It was freed where no hook could see.
             Some(stale) => drop(self.tally(stale.site, -(stale.bytes as i64))),
@@ -132,6 +136,9 @@ impl Ledger {
     pub fn forget(&mut self, address: usize) -> Option<Memory> {
         let block = self.blocks.remove(&address)?;
         counters::untrack(address);
+        if self.sites.tallies[block.site as usize].is_traced {
+            self.forget_native_stack(block.site, address);
+        }
         Some(self.tally(block.site, -(block.bytes as i64)))
     }
 
@@ -145,6 +152,11 @@ impl Ledger {
             Memory::Heap | Memory::Python | Memory::Pinned | Memory::Device(_) => {}
         }
         tally.memory()
+    }
+
+    /// The addresses of a site's blocks.
+    pub fn blocks_of(&self, site: SiteId) -> Vec<usize> {
+        self.blocks.iter().filter(|(_, block)| block.site == site).map(|(&address, _)| address).collect()
     }
 
     pub fn block(&self, address: usize) -> Option<(Block, Memory)> {

@@ -4,6 +4,7 @@ use leakline_recording::Frame;
 use leakline_runtime::python::{self, Code, Thread};
 use leakline_steps::bytecode::{self, Spans};
 use leakline_steps::classify::{self, Landmark, Origins, STANDARD_LIBRARY};
+use leakline_system::installed;
 use rustc_hash::FxHashMap;
 
 pub(crate) type CodeId = u32;
@@ -77,7 +78,8 @@ impl Codes {
     #[cold]
     fn add(&mut self, code: Code<'_>) -> CodeId {
         let path = code.file();
-        let library = self.origins.library(&path);
+        self.learn_origin(&path);
+        let library = self.origins.library_of(&path, &code.name());
         let landmark = classify::landmark(&path, &code.name());
         let mut function = Function {
             file: 0,
@@ -99,6 +101,19 @@ impl Codes {
         id
     }
 
+    /// Looks for the records of installed distributions around a file that would otherwise be the user's.
+    pub(super) fn learn_origin(&mut self, file: &str) {
+        if !self.file_ids.contains_key(file) && file.starts_with('/') && self.origins.library(file).is_none() {
+            installed::import_roots(file).for_each(|folder| self.learn_folder(folder));
+        }
+    }
+
+    pub(super) fn learn_folder(&mut self, folder: &str) {
+        if !self.origins.installed.contains_key(folder) && self.origins.library(folder).is_none() {
+            self.origins.installed.insert(folder.to_owned(), installed::packages_in(folder));
+        }
+    }
+
     /// `thread` must hold the GIL.
     pub(super) fn learn_loops(&mut self, thread: Thread<'_>, code: Code<'_>) {
         let id = self.id(code);
@@ -112,7 +127,7 @@ impl Codes {
     }
 
     pub(super) fn library(&self, id: CodeId) -> Option<&str> {
-        self.origins.library(self.file(id)).filter(|_| id != NO_CODE)
+        self.origins.library(self.file(id)).filter(|_| id != NO_CODE && !self[id].user)
     }
 
     pub(super) fn frame(&self, id: CodeId, line: u32) -> Option<Frame> {

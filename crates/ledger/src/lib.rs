@@ -10,21 +10,24 @@ mod devices;
 mod gauges;
 mod looks;
 mod meters;
+mod natives;
 mod pace;
 mod sites;
 mod stack;
+mod starts;
 mod ticks;
+mod traces;
 mod youth;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use leakline_recording::{DeviceGauge, End, Live, Record, Site, Writer};
 use leakline_runtime::hooks::pymalloc;
 use leakline_runtime::mode::{self, Mode};
 use leakline_runtime::{counters, fault};
-use leakline_steps::classify::Origins;
+use leakline_steps::classify::{Installed, Origins};
 use leakline_steps::loops::Loops;
-use leakline_system::{micros, source};
+use leakline_system::{installed, micros, source};
 use rustc_hash::FxHashMap;
 
 pub use crate::blocks::Block;
@@ -39,6 +42,9 @@ pub use crate::meters::Peeked;
 pub use crate::pace::{Pace, Wants};
 pub use crate::sites::SiteId;
 use crate::sites::{Sites, Tally};
+pub use crate::starts::Started;
+use crate::starts::Starts;
+use crate::traces::Traces;
 use crate::youth::Youth;
 pub use crate::youth::{Birth, Siblings};
 
@@ -63,7 +69,13 @@ pub struct Setup {
 pub struct Ledger {
     pub pace: Pace,
     pub devices: Vec<DeviceGauge>,
+    /// The block that has just been entered, if its native stack is wanted. That cannot be read under the lock.
+    pub awaits_native_stack: Option<usize>,
     sites: Sites,
+    starts: Starts,
+    traces: Traces,
+    /// The packages whose release has been looked for.
+    noted_packages: BTreeSet<String>,
     codes: Codes,
     loops: Loops,
     stacks: Stacks,
@@ -96,7 +108,11 @@ impl Ledger {
         Self {
             pace: Pace::new(&setup),
             devices: Vec::new(),
+            awaits_native_stack: None,
             sites: Sites::default(),
+            starts: Starts::default(),
+            traces: Traces::default(),
+            noted_packages: BTreeSet::new(),
             codes: Codes::new(setup.origins),
             loops: Loops::default(),
             stacks: Stacks::new(),
@@ -132,7 +148,7 @@ impl Ledger {
     }
 
     pub fn site(&self, id: SiteId) -> Site {
-        self.sites.describe(id, &self.codes)
+        self.sites.describe(id, &self.codes, &self.starts)
     }
 
     pub fn live_by_site(&self) -> Vec<i64> {
@@ -153,7 +169,7 @@ impl Ledger {
         measured.sort_by_key(|(bytes, _)| -bytes.abs());
         let mut sites: Vec<_> =
             measured.iter().take(count).map(|&(bytes, id)| Site { bytes, ..self.site(id) }).collect();
-        source::fill(sites.iter_mut().filter_map(|site| site.stack.first_mut()));
+        source::fill(sites.iter_mut().flat_map(|site| site.stack.first_mut().into_iter().chain(&mut site.started)));
         sites
     }
 
@@ -172,6 +188,21 @@ impl Ledger {
 
     pub fn origins(&self) -> Origins {
         self.codes.origins.clone()
+    }
+
+    /// Looks for installed distributions in a folder that the program imports from.
+    pub fn learn_folder(&mut self, folder: &str) {
+        self.codes.learn_folder(folder);
+    }
+
+    /// Records the release of the package that a file belongs to, once for each package.
+    pub fn note_release(&mut self, file: &str) {
+        if let Some(Installed { folder, package }) = self.codes.origins.installed_in(file)
+            && self.noted_packages.insert(package.to_owned())
+            && let Some(release) = installed::release(folder, package, file)
+        {
+            self.writer.record(&Record::Release(release));
+        }
     }
 
     pub fn stream_path(&self) -> std::path::PathBuf {

@@ -71,13 +71,13 @@ impl Stacks {
 impl Ledger {
     pub(crate) fn site_of_caller(&mut self, source: Source, in_operator: bool) -> SiteId {
         Thread::with_current(|thread| {
-            let Some(thread) = thread else { return self.sites.of(None, source) };
+            let Some(thread) = thread else { return self.sites.of(None, source, &self.starts) };
             self.stacks.switch_to(thread.id());
             if let Some(site) = self.stacks.known_site(thread, source) {
                 return site;
             }
             self.look(thread, in_operator);
-            let site = self.sites.of(Some((thread, &self.stacks.current)), source);
+            let site = self.sites.of(Some((thread, &self.stacks.current)), source, &self.starts);
             self.stacks.last = source.native.is_none().then_some((source, site));
             if let Some(deep) = self.stacks.deep() {
                 deep.remember(thread, Some(source), site);

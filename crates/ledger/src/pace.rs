@@ -235,7 +235,7 @@ impl Ledger {
         self.pace.stepping = Some(id);
         self.pace.has_run_a_model |= computes;
         self.pace.followed.insert(id, followed);
-        let countable = if computes { self.loops.is_settled(id) } else { !self.sites.torch_is_loaded() };
+        let countable = if computes { self.loops.is_settled(id) } else { !self.sites.natives.has_torch() };
         // A step that was marked by hand has ended at its tick; any other has only begun.
         let done = self.pace.steps - u64::from(id != MANUAL);
         if self.pace.stop_after.is_some_and(|steps| done >= steps) && countable && !self.pace.worker {

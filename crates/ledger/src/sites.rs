@@ -1,19 +1,15 @@
 //! Live bytes by the place that allocated them.
 
-use std::ops::Range;
-
 use leakline_recording::{Memory, Phase, Site};
-use leakline_runtime::loader::Library;
 use leakline_runtime::python::{Frame, Thread};
-use leakline_steps::classify::installed_package;
 use rustc_hash::FxHashMap;
 
 use super::codes::{CodeId, Codes, NO_CODE};
+use super::natives::{NativeId, Natives};
 use super::stack::{Level, Stack};
+use super::starts::{StartId, Starts};
 
 pub type SiteId = u32;
-/// A native library, by its position in the table of those that were ever loaded.
-pub(crate) type NativeId = u16;
 
 /// Past this many, new places are told apart only by their kind of memory.
 const MOST_SITES: usize = 40_000;
@@ -34,10 +30,14 @@ struct Key {
     phase: Phase,
     memory: Memory,
     native: Option<NativeId>,
+    /// If no frame is the user's, what started the thread.
+    start: Option<StartId>,
 }
 
 pub(super) struct Tally {
     key: Key,
+    /// Whether its whole stacks are wanted.
+    pub(super) is_traced: bool,
     lines: (u32, u32),
     pub(super) live: i64,
     pub(super) at_peak: i64,
@@ -57,15 +57,12 @@ pub(crate) struct Sites {
     ids_by_lines: FxHashMap<Key, SiteId>,
     /// The `backward()` call that began last. On a GPU its work is done by a thread with no Python frames.
     backward: Option<SiteId>,
-    native_paths: Vec<String>,
-    native_ids: FxHashMap<String, usize>,
-    /// In address order.
-    native_code: Vec<(Range<usize>, NativeId)>,
+    pub(super) natives: Natives,
 }
 
 impl Sites {
     /// `seen` is the calling thread, if it runs Python, with its stack as a look has just found it.
-    pub(super) fn of(&mut self, seen: Option<(Thread<'_>, &Stack)>, source: Source) -> SiteId {
+    pub(super) fn of(&mut self, seen: Option<(Thread<'_>, &Stack)>, source: Source, starts: &Starts) -> SiteId {
         let Source { memory, native } = source;
         let (thread, stack) = seen.filter(|(_, stack)| !stack.levels.is_empty()).unzip();
         let context = stack.map(Stack::context).unwrap_or_default();
@@ -79,6 +76,7 @@ impl Sites {
             phase: context.phase,
             memory,
             native,
+            start: user.is_none().then(|| starts.of_this_thread()).flatten(),
         };
         let backward = self.backward.filter(|_| stack.is_none() && matches!(memory, Memory::Device(_)));
         let backward = backward.map(|id| (self.tallies[id as usize].key, self.tallies[id as usize].lines));
@@ -96,7 +94,7 @@ impl Sites {
             let lines = backward.map_or_else(|| (line(user), line(leaf)), |(_, lines)| lines);
             let by_lines = Key { user: (key.user.0, lines.0), leaf: (key.leaf.0, lines.1), ..key };
             *self.ids_by_lines.entry(by_lines).or_insert_with(|| {
-                self.tallies.push(Tally { key, lines, live: 0, at_peak: 0 });
+                self.tallies.push(Tally { key, is_traced: false, lines, live: 0, at_peak: 0 });
                 self.tallies.len() as SiteId - 1
             })
         });
@@ -106,15 +104,17 @@ impl Sites {
         id
     }
 
-    pub(super) fn describe(&self, id: SiteId, codes: &Codes) -> Site {
+    pub(super) fn describe(&self, id: SiteId, codes: &Codes, starts: &Starts) -> Site {
         let Tally { key, lines, live, .. } = self.tallies[id as usize];
         let leaf = codes.frame(key.leaf.0, lines.1).filter(|_| key.leaf != key.user);
-        let native = key.native.map(|id| self.native_paths[usize::from(id)].as_str());
-        let library = native.and_then(installed_package).or_else(|| codes.library(key.library));
+        let native = key.native.map(|id| self.natives.path(id));
+        let library = native
+            .and_then(|path| Some(codes.origins.installed_in(path)?.package))
+            .or_else(|| codes.library(key.library));
         let is_tensor = !matches!(key.memory, Memory::Heap | Memory::Python);
         Site {
             id,
-            whole_stack: Vec::new(),
+            started: key.start.and_then(|id| starts.users_line(id, codes)),
             stack: codes.frame(key.user.0, lines.0).into_iter().chain(leaf).collect(),
             memory: key.memory,
             phase: key.phase,
@@ -122,35 +122,5 @@ impl Sites {
             library: library.or(is_tensor.then_some("torch")).map(str::to_owned),
             bytes: live,
         }
-    }
-
-    pub(crate) fn set_libraries(&mut self, libraries: &[Library]) {
-        // These allocate on behalf of whoever called them.
-        let forwards = |library: &&Library| {
-            library.is_ours() || ["libc.so", "libstdc++"].iter().any(|name| library.file_name().starts_with(name))
-        };
-        self.native_code.clear();
-        for library in libraries.iter().filter(|library| !forwards(library)) {
-            let path = library.path();
-            let path = if path.is_empty() { "python" } else { &path };
-            let id = *self.native_ids.entry(path.to_owned()).or_insert_with(|| {
-                self.native_paths.push(path.to_owned());
-                self.native_paths.len() - 1
-            });
-            self.native_code.extend(NativeId::try_from(id).map(|id| (library.code(), id)));
-        }
-        self.native_code.sort_by_key(|(code, _)| code.start);
-    }
-
-    /// The library of the first of `words` that points into one's code.
-    pub(crate) fn native_caller(&self, mut words: impl Iterator<Item = usize>) -> Option<NativeId> {
-        words.find_map(|word| {
-            let (code, id) = self.native_code.get(self.native_code.partition_point(|(code, _)| code.end <= word))?;
-            code.contains(&word).then_some(*id)
-        })
-    }
-
-    pub(super) fn torch_is_loaded(&self) -> bool {
-        self.native_paths.iter().any(|path| path.ends_with("/libc10.so"))
     }
 }

@@ -1,14 +1,17 @@
 //! Turns what the stacks show into recorded steps.
 
-use leakline_recording::{Blind, Loop, Phase, Record, Tick};
+use std::collections::BTreeSet;
+
+use leakline_recording::{Blind, Frame, Loop, Phase, Record, Tick};
 use leakline_runtime::python::Thread;
 use leakline_runtime::{os, safe_point};
+use leakline_steps::classify::STANDARD_LIBRARY;
 use leakline_steps::loops::{LoopId, MANUAL, Role};
 use leakline_steps::stretch::Stretch;
 use leakline_system::{micros, source};
 
 use crate::Ledger;
-use crate::stack::Change;
+use crate::stack::{Change, Stack};
 
 /// Each of a loop's first steps is written at once, and later ones in batches.
 const EAGER_TICKS: u64 = 200;
@@ -41,7 +44,21 @@ impl Ledger {
         });
         source::fill(&mut head);
         let side_thread = active.is_some() && !os::in_main_thread();
-        self.writer.record(&Record::Loop(Loop { side_thread, head, ..role }));
+        let is_called = id != MANUAL && (!self.loops[id].user || self.loops[id].is_calls());
+        let within = if active.is_some() && is_called { self.packages_around() } else { Vec::new() };
+        self.writer.record(&Record::Loop(Loop { side_thread, head, within, ..role }));
+    }
+
+    /// The packages on the calling thread's stack as far as the user's last frame, and on the stack that started it.
+    fn packages_around(&self) -> Vec<String> {
+        let Stack { levels, .. } = &self.stacks.current;
+        let own = &levels[..self.stacks.current.context().user.unwrap_or(levels.len())];
+        let frames = own.iter().filter_map(|level| self.codes.frame(level.code, 0)).chain(self.start_of_this_thread());
+        let name = |frame: Frame| match frame.library?.as_str() {
+            STANDARD_LIBRARY => Some(self.codes.origins.standard_module(&frame.file)?.to_owned()),
+            package => Some(package.to_owned()),
+        };
+        frames.filter_map(name).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     pub(crate) fn note_turns(&mut self, &Change { begun, resumed, .. }: &Change, in_operator: bool) {

@@ -6,8 +6,9 @@ use leakline_ledger::Ledger;
 use leakline_recording::{End, Memory, Record};
 use leakline_runtime::counters::Counter;
 use leakline_runtime::fault;
-use leakline_runtime::listener::{Allocation, Callers, DeviceTotals, Listener, TraceEvent};
+use leakline_runtime::listener::{self, Allocation, Callers, DeviceTotals, Listener, TraceEvent};
 use leakline_runtime::loader::Library;
+use leakline_runtime::os::ThreadHandle;
 use leakline_runtime::python::{Gil, Thread};
 
 use crate::probe::Probe;
@@ -17,6 +18,19 @@ impl Probe {
     fn enter<R>(&self, work: impl FnOnce(&mut Ledger) -> R) -> Option<R> {
         fault::guarded(|| self.books.with(work))?
     }
+
+    /// For work that may enter a new block.
+    #[inline]
+    fn allocate(&self, work: impl FnOnce(&mut Ledger)) {
+        let awaited = self.enter(|ledger| {
+            work(ledger);
+            ledger.awaits_native_stack.take()
+        });
+        if let Some(block) = awaited.flatten() {
+            let addresses = fault::guarded(listener::native_stack).unwrap_or_default();
+            self.enter(|ledger| ledger.add_native_stack(block, &addresses));
+        }
+    }
 }
 
 impl Listener for Probe {
@@ -25,16 +39,16 @@ impl Listener for Probe {
     }
 
     fn large_block(&self, block: Allocation, callers: Callers<'_>, counter: &Counter) {
-        self.enter(|ledger| ledger.large_block(block, callers, counter));
+        self.allocate(|ledger| ledger.large_block(block, callers, counter));
     }
 
     fn small_block(&self, block: Allocation, callers: Callers<'_>, counter: &Counter) {
-        self.enter(|ledger| ledger.small_block(block, callers, counter));
+        self.allocate(|ledger| ledger.small_block(block, callers, counter));
     }
 
     fn python_block(&self, block: Allocation, thread: Option<Thread<'_>>) {
         let is_programs = !self.session.is_held_by_this_thread();
-        self.enter(|ledger| {
+        self.allocate(|ledger| {
             if let Some(thread) = thread.filter(|_| is_programs) {
                 ledger.look_with_gil(thread);
             } else {
@@ -50,11 +64,11 @@ impl Listener for Probe {
     }
 
     fn mapped(&self, pages: Allocation, callers: Callers<'_>) {
-        self.enter(|ledger| ledger.mapped(pages, callers));
+        self.allocate(|ledger| ledger.mapped(pages, callers));
     }
 
     fn unmapped(&self, pages: Range<usize>) {
-        self.enter(|ledger| ledger.unmapped(pages));
+        self.allocate(|ledger| ledger.unmapped(pages));
     }
 
     fn device_totals(&self, totals: DeviceTotals) {
@@ -70,6 +84,10 @@ impl Listener for Probe {
 
     fn libraries(&self, libraries: &[Library]) {
         self.enter(|ledger| ledger.set_libraries(libraries));
+    }
+
+    fn thread_started(&self, thread: ThreadHandle) {
+        self.enter(|ledger| ledger.thread_started(thread));
     }
 
     fn child_killed(&self, pid: u32, signal: i32) {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Link, Path, Value};
+use crate::{Link, Orphans, Path, SiteTrace, Threads, Trace, Value};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
@@ -50,8 +50,8 @@ pub struct Site {
     pub id: u32,
     /// The innermost frame of the user's code, if any, and then the innermost frame, if that is another.
     pub stack: Vec<Frame>,
-    /// Every frame, outermost first, where the whole stack was kept.
-    pub whole_stack: Vec<Frame>,
+    /// If no frame is the user's: the user's line that started the thread.
+    pub started: Option<Frame>,
     pub memory: Memory,
     pub phase: Phase,
     /// The file of the native library that called `malloc`.
@@ -60,6 +60,13 @@ pub struct Site {
     pub library: Option<String>,
     /// What is alive; in an investigation, the change since the one before.
     pub bytes: i64,
+}
+
+impl Site {
+    /// The user's line that allocates, or else the one that started the thread, or else the library's.
+    pub fn line(&self) -> Option<&Frame> {
+        self.started.as_ref().or(self.stack.first())
+    }
 }
 
 /// Bytes by where they lie.
@@ -101,6 +108,14 @@ pub struct Investigation {
     pub garbage: Option<Garbage>,
     pub stores: Vec<Store>,
     pub sites: Vec<Site>,
+    /// The whole stacks of the sites that grew the most.
+    pub traces: Vec<SiteTrace>,
+    /// Objects that are alive though nothing was found to refer to them, most bytes first.
+    pub orphans: Vec<Orphans>,
+    /// The most threads that one line has started, if those are many.
+    pub threads: Option<Threads>,
+    /// If graphs are kept, the user's line that turns gradients off.
+    pub gradients_off: Option<Frame>,
     /// Third-party packages that the user's modules import.
     pub imports: Vec<String>,
 }
@@ -114,6 +129,9 @@ pub struct Store {
     pub line: Option<Frame>,
     /// What emptying it freed, in a copy of the process.
     pub freed: Bytes,
+    /// How many entries it has, and in PyTorch's words why the last was added.
+    pub entries: u64,
+    pub reason: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -122,6 +140,8 @@ pub enum StoreKind {
     #[default]
     Autocast,
     Profiler,
+    /// The versions that `torch.compile` has made of one function. `line` is where that is defined.
+    Recompiles,
 }
 
 /// A function of the user's that native code holds.
@@ -213,6 +233,10 @@ pub struct Holder {
     pub also: Vec<Path>,
     /// A line that can be named without tracing: where a thread waits, a callback is passed or the holder is read.
     pub line: Option<Frame>,
+    /// The user's loop over the iterator that it belongs to.
+    pub looped_at: Option<Frame>,
+    /// The package whose object or module it is a part of. None if it is the user's own.
+    pub library: Option<String>,
     /// Where most of its memory was allocated.
     pub allocated: Option<Site>,
     pub proof: Option<Proof>,
@@ -245,7 +269,7 @@ pub struct Garbage {
 pub struct Cycle {
     /// The last link leads back to the first.
     pub links: Vec<Link>,
-    /// The user's line that closes it.
+    /// The line that closes it.
     pub line: Option<Frame>,
 }
 
@@ -253,9 +277,27 @@ pub struct Cycle {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Caught {
+    /// A holder's key, or that of some orphans.
     pub key: String,
     /// The innermost frame of the user's code, if any, and then the library's frame below it that does the keeping.
     pub stack: Vec<Frame>,
     /// The loops that its thread was in, outermost first, if large blocks are allocated in them.
     pub loops: Vec<u32>,
+    pub trace: Trace,
+    /// The user's call into a library that led to it.
+    pub call: Option<Call>,
+    /// For a line that takes references: the package whose native code it calls.
+    pub extension: Option<String>,
+}
+
+/// A call from the user's code to a library's function.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Call {
+    /// The function's own name, without its class.
+    pub name: String,
+    /// The parameter whose value the holder's new entry has as its key, or as the entry itself.
+    pub kept_parameter: Option<String>,
+    /// The public methods of the object that it was called on.
+    pub methods: Vec<String>,
 }

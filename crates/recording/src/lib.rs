@@ -9,10 +9,11 @@ pub mod names;
 mod path;
 mod reader;
 mod record;
+mod trace;
 mod writer;
 
 pub use evidence::{
-    Bytes, Callback, Caught, Cycle, Frame, Garbage, Holder, HolderKind, Investigation, Memory, Phase, Proof,
+    Bytes, Call, Callback, Caught, Cycle, Frame, Garbage, Holder, HolderKind, Investigation, Memory, Phase, Proof,
     Remeasured, Site, Store, StoreKind, View,
 };
 pub use meter::{Meter, Metered, Reading, Readings};
@@ -20,8 +21,9 @@ pub use path::{Hop, Link, Path, Root, Value};
 pub use reader::{Error, Stream, is_stream};
 pub use record::{
     Blind, Card, DeviceGauge, End, Exit, Gauge, Invocation, Launch, Limit, LimitKind, Limits, Live, Loop, Observed,
-    OutOfMemory, Process, Record, Resident, Survey, Tick,
+    OutOfMemory, Process, Record, Release, Resident, Survey, Tick,
 };
+pub use trace::{NativeFrame, Orphans, SiteTrace, Threads, Trace};
 pub use writer::Writer;
 
 const MAGIC: &[u8; 8] = b"LEAKLINE";

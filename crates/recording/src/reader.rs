@@ -9,7 +9,7 @@ use crate::format_1::Migration;
 use crate::frames::Frames;
 use crate::{
     Blind, Caught, End, Exit, Gauge, Investigation, Launch, Limits, Loop, MAGIC, Meter, OutOfMemory, Process,
-    READINGS_TAG, Readings, Record, Site, Survey, TICKS_TAG, Tick, VERSION,
+    READINGS_TAG, Readings, Record, Release, Site, Survey, TICKS_TAG, Tick, VERSION,
 };
 
 /// All of a stream's records are held in memory.
@@ -34,6 +34,8 @@ pub enum Error {
 pub struct Stream {
     pub process: Option<Process>,
     pub versions: BTreeMap<String, String>,
+    /// By package.
+    pub releases: BTreeMap<String, Release>,
     pub ticks: Vec<Tick>,
     pub loops: BTreeMap<u32, Loop>,
     pub gauges: Vec<Gauge>,
@@ -128,10 +130,12 @@ impl Stream {
         match record {
             Record::Process(process) => self.process = Some(process),
             Record::Version { name, version } => drop(self.versions.insert(name, version)),
+            Record::Release(release) => drop(self.releases.insert(release.package.clone(), release)),
             Record::Loop(mut entry) => {
                 if let Some(earlier) = self.loops.remove(&entry.id) {
                     (entry.head, entry.side_thread) =
                         (entry.head.or(earlier.head), entry.side_thread || earlier.side_thread);
+                    entry.within.extend(earlier.within);
                 }
                 self.loops.insert(entry.id, entry);
             }

@@ -15,6 +15,7 @@ pub enum Record {
         name: String,
         version: String,
     },
+    Release(Release),
     Loop(Loop),
     Gauge(Gauge),
     Limits(Limits),
@@ -35,6 +36,16 @@ pub enum Record {
     Launch(Launch),
     Survey(Survey),
     Exit(Exit),
+}
+
+/// The installed distribution that a top-level package came from.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Release {
+    pub package: String,
+    /// As pip knows it.
+    pub name: String,
+    pub version: String,
 }
 
 /// Something that the probe cannot see.
@@ -118,6 +129,8 @@ pub struct Loop {
     /// Whether it runs in another thread than the main one.
     pub side_thread: bool,
     pub head: Option<Frame>,
+    /// Unless it is a loop of the user's: the packages, and the modules of the standard library, that lay around it.
+    pub within: Vec<String>,
 }
 
 /// The kernel's view of a process, in bytes.

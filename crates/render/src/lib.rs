@@ -8,6 +8,7 @@ mod excerpt;
 mod html;
 mod markdown;
 mod phrases;
+mod stacks;
 mod terminal;
 mod text;
 

@@ -7,6 +7,7 @@ use leakline_report::{Finding, Location, Report, Verdict};
 use unicode_width::UnicodeWidthStr;
 
 use crate::excerpt::Excerpt;
+use crate::stacks;
 use crate::text::{Span, spans, visible};
 use crate::{chart, phrases};
 
@@ -52,6 +53,10 @@ impl Writer<'_> {
         for (label, location) in phrases::related_lines(finding) {
             let code = location.source.as_deref().map(|source| self.code(source.trim())).unwrap_or_default();
             items.push(item(label, format!("{} {code}", self.code(&location.to_string())).trim_end()));
+        }
+        items.extend(finding.library.as_ref().map(|library| item("library", &self.prose(&library.to_string()))));
+        for (label, rows) in stacks::folded(finding) {
+            items.push(item(label, &rows.iter().map(|row| self.code(row)).collect::<Vec<_>>().join(" → ")));
         }
         let reasons = [("why", finding.why.clone()), ("help", finding.help.clone())];
         let said = phrases::proof(finding).into_iter().chain(reasons).filter(|(_, text)| !text.is_empty());

@@ -1,7 +1,7 @@
 //! The sentences that all formats share. They come back unescaped, with code in backticks.
 
 use leakline_report::units::{about, bytes, count, duration, plural, signed_bytes};
-use leakline_report::{Cleared, Device, Finding, Forecast, Hop, Kind, Ledger, Location, Note, Report, Verdict};
+use leakline_report::{Cleared, Device, Finding, Forecast, Hop, Kind, Ledger, Location, Note, Report, Round, Verdict};
 
 pub(crate) const DEVICE_FIGURES: &str = "Allocated is in live tensors. Reserved adds PyTorch's cache of free blocks. \
     Peak is the most ever allocated, so it never falls. Only allocated memory that keeps rising is a leak.";
@@ -75,16 +75,18 @@ pub(crate) fn outlook(finding: &Finding) -> Option<String> {
         };
         match forecast.steps_left {
             Some(0) => Some(format!("{limit} now")),
-            _ => Some(format!("{limit} in about {}", time_left(forecast)?)),
+            _ => Some(format!("{limit} in about {}", time_left(forecast, finding.per.as_ref())?)),
         }
     });
     forecast.or_else(|| finding.ceiling_bytes.map(|ceiling| format!("levels off at {}", bytes(ceiling))))
 }
 
 /// "25,000 steps (41 min)".
-fn time_left(forecast: &Forecast) -> Option<String> {
+fn time_left(forecast: &Forecast, round: Option<&Round>) -> Option<String> {
     let time = forecast.seconds_left.filter(|seconds| seconds.is_finite() && *seconds >= 0.0).map(duration);
-    let steps = forecast.steps_left.map(|steps| format!("{} step{}", about(steps), if steps == 1 { "" } else { "s" }));
+    let (unit, each) = round.map_or(("step", 1.0), |round| (&round.unit, round.steps.max(1.0)));
+    let rounds = forecast.steps_left.map(|steps| (steps as f64 / each).ceil() as u64);
+    let steps = rounds.map(|rounds| format!("{} {unit}{}", about(rounds), if rounds == 1 { "" } else { "s" }));
     match (steps, time) {
         (Some(steps), Some(time)) => Some(format!("{steps} ({time})")),
         (steps, time) => steps.or(time),
@@ -101,9 +103,11 @@ pub(crate) fn place(location: &Location) -> String {
 
 /// The finding's other lines, each under its label.
 pub(crate) fn related_lines(finding: &Finding) -> impl Iterator<Item = (&'static str, &Location)> {
-    [("called by", &finding.called_from), ("kept in", &finding.library_location), ("allocated", &finding.allocated_at)]
-        .into_iter()
-        .filter_map(|(label, location)| Some((label, location.as_ref()?)))
+    let inner = if finding.kind == Kind::Cycle { "closed in" } else { "kept in" };
+    let lines =
+        [("called by", &finding.called_from), (inner, &finding.library_location), ("allocated", &finding.allocated_at)];
+    let handler = finding.per.as_ref().map(|round| ("handler", &round.handler));
+    lines.into_iter().chain(handler).filter_map(|(label, location)| Some((label, location.as_ref()?)))
 }
 
 pub(crate) fn same_line(one: &Location, other: &Location) -> bool {

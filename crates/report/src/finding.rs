@@ -62,6 +62,16 @@ pub struct Finding {
     pub library_location: Option<Location>,
     /// The user's line that leads to `location`, when that is in a library.
     pub called_from: Option<Location>,
+    /// Every frame at the moment of keeping, or else at that of allocating, outermost first.
+    pub stack: Vec<Frame>,
+    /// The stack that started that thread, or the threads that pile up. Empty for the main thread.
+    pub thread_started_by: Vec<Frame>,
+    /// The native calls that allocated it, outermost first.
+    pub native_stack: Vec<NativeFrame>,
+    /// The library that keeps it.
+    pub library: Option<Library>,
+    /// The growth in the program's own unit, if it has one.
+    pub per: Option<Round>,
     /// The holder hop by hop, root first, going on into what it holds.
     pub path: Vec<Hop>,
     /// What the proof showed, or why there is none when `proven_bytes` is unknown.
@@ -105,6 +115,58 @@ impl fmt::Display for Location {
             None => write!(f, "{}:{}", self.file, self.line),
         }
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Frame {
+    #[serde(flatten)]
+    pub location: Location,
+    /// The top-level package, or `python` for the standard library. None for the user's code.
+    pub library: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NativeFrame {
+    /// The path of the shared library or the program.
+    pub binary: String,
+    /// Its size when it was loaded, which tells if another has taken its place.
+    #[serde(skip)]
+    pub binary_bytes: u64,
+    /// Of the return address, from where the binary was loaded.
+    pub offset: u64,
+    /// Unknown if the binary has no symbol there, or is gone.
+    pub function: Option<String>,
+    /// Unknown without debugging information.
+    pub location: Option<Location>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Library {
+    /// As pip knows it, if it was installed so.
+    pub name: String,
+    pub version: Option<String>,
+}
+
+impl fmt::Display for Library {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.name)?;
+        self.version.iter().try_for_each(|version| write!(f, " {version}"))
+    }
+}
+
+/// A request, a trial, a fold or an episode.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Round {
+    pub unit: String,
+    /// How many steps each takes.
+    pub steps: f64,
+    pub bytes: u64,
+    /// For a request, the user's function that handles it.
+    pub handler: Option<Location>,
 }
 
 /// One link of a holder path.

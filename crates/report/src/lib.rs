@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use finding::{Finding, Forecast, Hop, Kind, Location};
+pub use finding::{Finding, Forecast, Frame, Hop, Kind, Library, Location, NativeFrame, Round};
 pub use memory::{Cleared, Device, Ledger, LibraryGrowth, Series, Share, Timeline};
 
 /// The value of [`Report::format`].
@@ -80,12 +80,14 @@ impl Report {
     }
 
     pub fn locations_mut(&mut self) -> impl Iterator<Item = &mut Location> {
-        let findings = self.findings.iter_mut();
-        let in_findings = findings
-            .flat_map(|it| [&mut it.location, &mut it.allocated_at, &mut it.library_location, &mut it.called_from]);
+        let in_findings = self.findings.iter_mut().flat_map(|it| {
+            let lines = [&mut it.location, &mut it.allocated_at, &mut it.library_location, &mut it.called_from];
+            let frames = it.stack.iter_mut().chain(&mut it.thread_started_by).map(|frame| &mut frame.location);
+            lines.into_iter().chain(it.per.as_mut().map(|round| &mut round.handler)).flatten().chain(frames)
+        });
         let others =
             self.notes.iter_mut().map(|it| &mut it.location).chain(self.peak.iter_mut().map(|it| &mut it.location));
-        in_findings.chain(others).chain([&mut self.step_loop]).flatten()
+        in_findings.chain(others.chain([&mut self.step_loop]).flatten())
     }
 }
 

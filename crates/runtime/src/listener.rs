@@ -8,6 +8,7 @@ use leakline_recording::Memory;
 use crate::arch::PAGE;
 use crate::counters::Counter;
 use crate::loader::Library;
+use crate::os::{self, ThreadHandle};
 use crate::python::{Gil, Thread};
 
 /// The top of the native stack of the thread that is in a hook. If the hook's caller is `operator new`, that one's
@@ -31,6 +32,28 @@ impl Callers<'_> {
         // SAFETY: these words lie in the same page as a word of this thread's stack.
         (0..in_page.min(Self::MOST_WORDS)).map(move |word| unsafe { (top as *const usize).add(word).read_volatile() })
     }
+}
+
+/// The return addresses on the calling thread's native stack, innermost first, up to the bytecode that led there.
+///
+/// This may wait for the loader's lock, whose holder may be in a hook, so no lock of the probe's may be held. In a
+/// forked child that lock may be taken for good, and so nothing is given there.
+pub fn native_stack() -> Vec<usize> {
+    const MOST_FRAMES: usize = 48;
+    unsafe extern "C" {
+        fn _PyEval_EvalFrameDefault();
+    }
+    let mut addresses = Vec::new();
+    let note = |frame: &backtrace::Frame| {
+        let is_bytecode = frame.symbol_address() as usize == _PyEval_EvalFrameDefault as *const () as usize;
+        addresses.extend((!is_bytecode).then_some(frame.ip() as usize));
+        !is_bytecode && addresses.len() < MOST_FRAMES
+    };
+    if os::forks() == 0 {
+        // SAFETY: on Linux this is `_Unwind_Backtrace`, which any number of threads may call at once.
+        os::keeping_errno(|| unsafe { backtrace::trace_unsynchronized(note) });
+    }
+    addresses
 }
 
 #[derive(Clone, Copy)]
@@ -71,6 +94,8 @@ pub trait Listener: Sync {
     fn device_failed(&self, totals: DeviceTotals, requested: u64);
     /// The libraries are these now.
     fn libraries(&self, libraries: &[Library]);
+    /// The calling thread has started another.
+    fn thread_started(&self, thread: ThreadHandle);
     fn child_killed(&self, pid: u32, signal: i32);
     /// Python is about to call `_exit`.
     fn exiting(&self, gil: Option<Gil<'_>>);

@@ -92,6 +92,11 @@ impl Library {
         self.code.clone()
     }
 
+    /// The address that it was loaded at.
+    pub fn base(&self) -> usize {
+        self.base
+    }
+
     /// Whether it is the probe's own.
     pub fn is_ours(&self) -> bool {
         self.code.contains(&(loaded as *const () as usize))

@@ -10,10 +10,15 @@ static MAIN_THREAD: AtomicUsize = AtomicUsize::new(0);
 static FORKS: AtomicU64 = AtomicU64::new(0);
 
 /// A thread, by the number that glibc and Python both know it by.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct ThreadHandle(pub(crate) usize);
 
 impl ThreadHandle {
+    /// As `threading.get_ident` gives it.
+    pub fn number(self) -> usize {
+        self.0
+    }
+
     pub fn current() -> Self {
         // SAFETY: this only returns the calling thread's handle.
         Self(unsafe { libc::pthread_self() } as usize)

@@ -24,6 +24,16 @@ pub(crate) fn page_mark(address: usize) -> Option<&'static AtomicU8> {
     (!region.is_null()).then(|| unsafe { &*region.add(address / PAGE % PAGES_IN_REGION) })
 }
 
+/// The pages that have held Python's small objects of that size.
+pub(crate) fn pages_with(bytes: usize) -> impl Iterator<Item = usize> {
+    const GRAIN: usize = 16;
+    let regions = (0..REGIONS.len()).filter(|&region| !REGIONS[region].load(Relaxed).is_null());
+    let pages = regions.flat_map(|region| (0..PAGES_IN_REGION).map(move |page| (region << REGION_BITS) + page * PAGE));
+    pages.filter(move |&page| {
+        page_mark(page).is_some_and(|mark| usize::from(mark.load(Relaxed)) == bytes.div_ceil(GRAIN))
+    })
+}
+
 /// Needs the GIL.
 #[cold]
 pub(crate) fn add_region(address: usize) -> Option<&'static AtomicU8> {

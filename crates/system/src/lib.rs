@@ -2,6 +2,7 @@
 
 mod cgroup;
 pub mod gpu;
+pub mod installed;
 mod limits;
 pub mod process;
 pub mod source;

@@ -9,7 +9,7 @@ const LARGEST_FILE: u64 = 4 << 20;
 const LONGEST_LINE: usize = 400;
 
 /// The file that `name` stands for, where U+FFFD has taken the place of bytes that are not UTF-8.
-fn locate(name: &str) -> PathBuf {
+pub(crate) fn locate(name: &str) -> PathBuf {
     Path::new(name).iter().fold(PathBuf::new(), |folder, part| {
         let is_lossy = part.to_string_lossy().contains(char::REPLACEMENT_CHARACTER);
         let entries = is_lossy.then(|| std::fs::read_dir(Path::new(".").join(&folder)).ok()).flatten();
@@ -32,19 +32,6 @@ pub fn fill<'a>(frames: impl IntoIterator<Item = &'a mut Frame>) {
         let line = text.lines().nth((frame.line as usize).wrapping_sub(1));
         frame.source = line.map(|line| line.chars().take(LONGEST_LINE).collect());
     }
-}
-
-/// The folders on `PYTHONPATH` that packages have been installed in, each with a final slash. The working folder is
-/// the user's, whatever else is in it.
-pub fn package_folders() -> Vec<String> {
-    let own = std::env::current_dir().unwrap_or_default();
-    let has_packages = |folder: &PathBuf| {
-        let mut entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-        !own.starts_with(folder) && entries.any(|it| it.path().extension().is_some_and(|end| end == "dist-info"))
-    };
-    let path = std::env::var_os("PYTHONPATH").unwrap_or_default();
-    let folders = std::env::split_paths(&path).filter_map(|folder| std::path::absolute(folder).ok());
-    folders.filter(has_packages).map(|folder| folder.join("").to_string_lossy().into_owned()).collect()
 }
 
 /// How a line must use a name to be the one that is looked for.

@@ -4,10 +4,10 @@ use leakline_recording::Garbage;
 
 use super::holder::Judged;
 use super::{Assessment, Reason, Rule};
-use crate::shape::{self, Climb};
+use crate::shape::{self, Climb, Sample};
 use crate::space::Space;
 use crate::step_loop::Window;
-use crate::tracks::{self, Course, Stage, Tracks, between};
+use crate::tracks::{self, Course, Tracks, between};
 
 pub(crate) struct Pile<'a> {
     /// The largest that a census found, and the step of that census.
@@ -38,13 +38,18 @@ pub(crate) fn judge<'a>(tracks: &Tracks<'a>, holders: &[Judged<'_>], space: Spac
     let sizes: Vec<f64> = complete().map(|it| it.garbage.as_ref().map_or(0.0, size)).collect();
     let is_as_large = |other: f64| other >= size(garbage) * (1.0 - thresholds.trimmed_share);
     let stands_still = matches!(sizes[..], [first, second, ..] if is_as_large(first) && is_as_large(second));
-    let climb = climb_by_site(tracks, garbage, step).unwrap_or_else(|| {
-        if stands_still {
-            Climb { height: 0.0, rate: 0.0 }
-        } else {
-            climb_by_floor(tracks, holders, stage, garbage, step, space)
+    let floor = tracks::floor(stage.step_loop, space);
+    let unheld = unheld_climb(tracks, holders, &floor, space);
+    // The census and the site only estimate the garbage's part. If that is most of the floor's climb, which is exact,
+    // the rest is the step that was still running.
+    let climb = match climb_by_site(tracks, garbage, step) {
+        Some(own) if own.rate < unheld.rate && own.rate >= unheld.rate * thresholds.most_of => {
+            Climb { rate: unheld.rate, ..own }
         }
-    });
+        Some(own) => own,
+        None if !stands_still && size(garbage) >= height_until(tracks, &floor, step) * thresholds.most_of => unheld,
+        None => Climb { height: 0.0, rate: 0.0 },
+    };
     let rule = if climb.height >= thresholds.least_garbage { Rule::PilesUp } else { Rule::Small };
     let course = Course { stage: Some(stage), ..Course::UNKNOWN };
     let reasons = [Some(Reason::new(rule, climb.height)), super::by_its_loop(tracks, course, climb.height)];
@@ -62,20 +67,15 @@ fn climb_by_site(tracks: &Tracks<'_>, garbage: &Garbage, step: f64) -> Option<Cl
     is_its_own.then_some(Climb { height: own.height * rest, rate: own.rate * rest })
 }
 
-/// It is given the share of the floor's climb that it had at the census, less what holders were seen to keep.
-fn climb_by_floor(
-    tracks: &Tracks<'_>,
-    holders: &[Judged<'_>],
-    stage: Stage<'_>,
-    garbage: &Garbage,
-    step: f64,
-    space: Space,
-) -> Climb {
-    let floor = tracks::floor(stage.step_loop, space);
-    let whole = shape::climb(&floor, tracks.thresholds);
-    let until_then = shape::climb(between(&floor, 0.0, step), tracks.thresholds);
+fn height_until(tracks: &Tracks<'_>, floor: &[Sample], step: f64) -> f64 {
+    shape::climb(between(floor, 0.0, step), tracks.thresholds).height
+}
+
+/// The floor's climb, less what holders were seen to keep. Nothing, if they keep most of it.
+fn unheld_climb(tracks: &Tracks<'_>, holders: &[Judged<'_>], floor: &[Sample], space: Space) -> Climb {
+    let whole = shape::climb(floor, tracks.thresholds);
     let held: f64 = holders.iter().filter(|it| it.is_growing()).map(|it| it.rate_in(space).max(0.0)).sum();
-    let share = (size(garbage) / until_then.height.max(1.0)).min(1.0 - held / whole.rate.max(1.0));
+    let share = 1.0 - held / whole.rate.max(1.0);
     let share = if share < tracks.thresholds.most_of { 0.0 } else { share };
     Climb { height: whole.height * share, rate: whole.rate * share }
 }

@@ -1,10 +1,12 @@
 //! Why each kind of growth happens, and how to mend it. It follows from types and from what was seen, never from names.
 
 use leakline_recording::{Garbage, Holder, HolderKind, Hop, Link, Phase, Site, View};
-use leakline_report::{Finding, Kind, units};
+use leakline_report::{Finding, Kind, Library, Location, units};
 
-use super::bytes;
+use super::{bytes, libraries};
+use crate::blame::{self, Line};
 use crate::facts::{self, Native};
+use crate::process::Probed;
 use crate::tracks::HolderTrack;
 
 pub(crate) struct Words {
@@ -22,9 +24,21 @@ impl Words {
     }
 }
 
-/// `lets_go` says that the holder was seen to give something up.
-pub(super) fn held(track: &HolderTrack<'_>, name: &str, kind: Kind, lets_go: bool, in_worker: bool) -> Words {
+/// A holder that is to be explained.
+pub(super) struct Case<'a> {
+    pub(super) process: &'a Probed,
+    pub(super) track: &'a HolderTrack<'a>,
+    pub(super) name: &'a str,
+    pub(super) kind: Kind,
+    /// Whether it was seen to give something up.
+    pub(super) lets_go: bool,
+}
+
+pub(super) fn held(&Case { process, track, name, kind, lets_go }: &Case<'_>) -> Words {
     let (holder, name) = (track.holder, &format!("`{name}`"));
+    let is_at_fault = matches!(blame::line(process, track), Some(Line::Librarys { .. }));
+    let keeper = track.caught.and_then(|caught| caught.stack.last()?.library.as_deref()).filter(|_| is_at_fault);
+    let owner = blame::owner(track).or(keeper).map(|package| process.library(package));
     let imports = track.intervals.iter().flat_map(|it| &it.investigation.imports);
     let keepers = track.caught.into_iter().flat_map(|caught| &caught.stack).filter_map(|frame| frame.library.as_ref());
     let packages: Vec<&str> = imports.chain(keepers).map(String::as_str).collect();
@@ -54,6 +68,15 @@ pub(super) fn held(track: &HolderTrack<'_>, name: &str, kind: Kind, lets_go: boo
             "`backward(create_graph=True)` gives each gradient a graph, and zeroing a gradient in place leaves that graph to be extended.",
             "Set the gradients to None after each step (`zero_grad(set_to_none=True)`), or use `torch.autograd.grad`.",
         ),
+        _ if let Some(library) = owner.filter(|_| is_at_fault || (kind != Kind::Graph && holder.view.is_none())) => {
+            libraries::words(track, name, &library, is_at_fault, lets_go && holder.kind == HolderKind::Collection)
+        }
+        (Kind::Graph, ..) if let Some(switch) = gradients_off_elsewhere(process, track) => Words::new(
+            format!(
+                "Each tensor in {name} has an autograd graph, since gradients are on in the thread that makes it. They are switched for each thread apart, and the switch at {switch} does not reach this one."
+            ),
+            "Put `torch.no_grad()` or `torch.inference_mode()` inside the function that the thread runs.",
+        ),
         (.., Some(Hop::Building(_) | Hop::ListOf(_))) => Words::new(
             "This line gathers the results of all steps in one list before any of them is used.",
             "Use a generator and loop over it, so that each result can go when it has been used.",
@@ -73,8 +96,17 @@ pub(super) fn held(track: &HolderTrack<'_>, name: &str, kind: Kind, lets_go: boo
                 "Make the default `None` and start a new `{parameter}` in the function, or bound it if it is meant as a cache."
             ),
         ),
-        _ => values(holder, name, lets_go, in_worker),
+        _ => values(holder, name, lets_go, process.stream.worker),
     }
+}
+
+/// The user's line that turns gradients off, if nothing is trained and the graphs are made in another thread.
+fn gradients_off_elsewhere(process: &Probed, track: &HolderTrack<'_>) -> Option<Location> {
+    let switch = track.intervals.iter().rev().find_map(|it| it.investigation.gradients_off.as_ref())?;
+    let allocating = track.allocated().and_then(|site| blame::trace(process, site)).map(|it| &it.trace);
+    let trace = allocating.or(track.caught.map(|caught| &caught.trace))?;
+    let trains = process.stream.loops.values().any(|it| it.trains);
+    (!trains && !trace.started.is_empty()).then(|| process.locate(switch))
 }
 
 fn graph(holder: &Holder, name: &str) -> Words {
@@ -161,7 +193,25 @@ fn held_natively(holder: &Holder) -> Words {
     }
 }
 
-pub(super) fn unheld(site: Option<&Site>, kind: Kind) -> Words {
+/// For objects of one `kind` with more references than can be found. `was_seen` says that `library` was seen to take them.
+pub(super) fn lost(kind: &str, library: Option<&Library>, was_seen: bool) -> Words {
+    let name = library.map_or("the extension that this line calls".to_owned(), Library::to_string);
+    let why = if was_seen {
+        format!(
+            "Each `{kind}` has one more reference after this call than before, and no variable has it. That is a reference-count leak in {name}."
+        )
+    } else {
+        format!(
+            "Each `{kind}` has more references than can be found. Native code keeps them or has lost count, most likely in {name}."
+        )
+    };
+    Words::new(
+        why,
+        "No change to your variables frees them. Try a newer release, or report it with this stack. Until then, do this work in a process that is restarted now and then.",
+    )
+}
+
+pub(super) fn unheld(site: Option<&Site>, kind: Kind, release: Option<&Library>) -> Words {
     let file = site.and_then(|site| site.native.as_deref());
     let in_operator = site.is_some_and(|site| matches!(site.phase, Phase::Forward | Phase::Backward));
     let library = file.unwrap_or("A native library");
@@ -177,7 +227,10 @@ pub(super) fn unheld(site: Option<&Site>, kind: Kind) -> Words {
             "Free each block when you are done with it, or use a buffer that Python owns, such as `ctypes.create_string_buffer`.",
         ),
         (Kind::Native, _) => Words::new(
-            format!("{library} allocates this and does not free it. It may be a leak or a cache in that library."),
+            format!(
+                "{} allocates this and does not free it. It may be a leak or a cache in that library.",
+                release.map_or(library.to_owned(), Library::to_string)
+            ),
             "Look for a `close`, `free` or cache-size setting that goes with this call, or try a newer release of the library.",
         ),
         _ => Words::new(
@@ -205,7 +258,13 @@ pub(super) fn hops_of(links: &[Link]) -> impl Iterator<Item = &Hop> {
     links.iter().filter_map(|link| if let Link::Object { hop, .. } = link { hop.as_ref() } else { None })
 }
 
-pub(super) fn garbage(garbage: &Garbage, cycle: &[Link], height: f64) -> Words {
+pub(super) fn garbage(
+    garbage: &Garbage,
+    cycle: &[Link],
+    height: f64,
+    library: Option<&Library>,
+    unit: Option<&str>,
+) -> Words {
     let reason =
         if garbage.collector_off { "`gc.disable()` has turned it off" } else { "It counts objects, not bytes" };
     let why = format!(
@@ -213,6 +272,14 @@ pub(super) fn garbage(garbage: &Garbage, cycle: &[Link], height: f64) -> Words {
          collector. {reason}, and let {} pile up.",
         bytes(height)
     );
+    if let Some(library) = library {
+        let when = unit.map_or("every few steps".to_owned(), |unit| format!("after each {unit}"));
+        let in_optuna = if unit == Some("trial") { " In Optuna, `gc_after_trial=True` does that." } else { "" };
+        return Words::new(
+            why,
+            format!("The cycle is closed inside {library}, so call `gc.collect()` {when}.{in_optuna}"),
+        );
+    }
     let is_function = |link: &Link| link.value().is_some_and(|value| value.type_name == "function");
     let help = if hops_of(cycle).any(|hop| *hop == Hop::Graph) {
         "Do not store a Function's output on `ctx`: pass it to `ctx.save_for_backward` instead."

@@ -1,14 +1,15 @@
 //! The finding for growth that has a holder.
 
-use leakline_recording::{HolderKind, Path};
+use leakline_recording::{HolderKind, Link, Path, Root, Site};
 use leakline_report::{Finding, Hop, Kind, units};
 
-use super::{SELDOM, advice, bytes, unheld};
+use super::{SELDOM, advice, bytes, stacks, step_name, stores, unheld};
 use crate::assess::holder::Judged;
 use crate::blame::{self, Line};
 use crate::books;
 use crate::judge::Cause;
 use crate::process::Probed;
+use crate::rounds::{self, Round};
 use crate::tracks::{HolderTrack, Tracks, is_inside};
 
 /// `family` are the holders of one cause, the largest first.
@@ -18,7 +19,16 @@ pub(crate) fn cause<'a>(process: &'a Probed, tracks: &Tracks<'_>, family: &[&Jud
     let rate = apart.map(|it| it.rate_in(first.space).max(0.0)).sum();
     let mut cause = Cause::new(process, first.kind, first.space, first.window, rate);
     cause.holders = family.iter().map(|it| it.track.holder.key.clone()).collect();
-    cause.keeper = track.caught.and_then(|caught| caught.stack.last()?.library.clone());
+    let (keeper, owner) =
+        (track.caught.and_then(|caught| caught.stack.last()?.library.as_deref()), blame::owner(track));
+    cause.set_keeper(owner);
+    cause.keeper = keeper.or(owner).map(str::to_owned);
+    cause.is_users = owner.is_none() && track.holder.kind != HolderKind::Native;
+    let is_threads = |name: &String| name == "Thread";
+    cause.is_in_threads = matches!(track.holder.path.root, Root::Frame { side_thread: true, .. })
+        || track.holder.path.hops.first().and_then(leakline_recording::Hop::name) == Some("threading")
+        || track.holder.through.iter().any(is_threads);
+    cause.round = rounds::once_in_each(process, Some(items_each(first, &track.holder.path)));
     cause.collectable = Some(false);
     let finding = &mut cause.finding;
     let (mut path, mut siblings) = (track.holder.path.clone(), Vec::new());
@@ -34,28 +44,26 @@ pub(crate) fn cause<'a>(process: &'a Probed, tracks: &Tracks<'_>, family: &[&Jud
     if finding.location.is_none() {
         let sites = books::site_rates(tracks, first.window, first.space);
         let site = sites.first().filter(|it| it.rate * tracks.thresholds.same_rate > rate);
-        finding.allocated_at = site.and_then(|it| it.site.stack.first()).map(|frame| process.locate(frame));
+        finding.allocated_at = site.and_then(|it| it.site.line()).map(|frame| process.locate(frame));
         finding.location.clone_from(&finding.allocated_at);
     }
     prove(tracks, first, finding);
     let lets_go = track.sightings().any(|(interval, _)| interval.let_go(tracks.thresholds))
         || track.items.windows(2).any(|pair| pair[1].value < pair[0].value && pair[1].value > 0.0);
-    let mut words = advice::held(track, &path.name(), first.kind, lets_go, process.stream.worker);
+    let mut words = advice::held(&advice::Case { track, name: &path.name(), kind: first.kind, lets_go, process });
     if let [sibling, rest @ ..] = &siblings[..] {
         let more = if rest.is_empty() { "grows".to_owned() } else { format!("and {} more grow", rest.len()) };
         words.why = format!("{} `{sibling}` {more} with it.", words.why);
     }
-    if finding.called_from.is_some() {
-        words.help = format!(
-            "The library keeps this by itself, so try a newer release or report it. Until then: {}",
-            words.help
-        );
-    }
     words.fill(finding);
-    finding.label = Some(if has_line { label(first, &path, lets_go) } else { UNSEEN.to_owned() });
+    finding.label = Some(if has_line { label(process, first, &path, lets_go, cause.round) } else { UNSEEN.to_owned() });
     finding.ceiling_bytes = first.ceiling.map(|bytes| bytes as u64);
     if track.holder.kind == HolderKind::Native {
-        unheld::name_store(tracks, false, &mut cause);
+        stores::name_store(tracks, false, &mut cause);
+        if let Some(taker) = track.caught {
+            let kind = track.holder.contents.iter().find_map(Link::value).map_or("object", |it| &it.type_name);
+            unheld::taken(kind, Some(taker), &mut cause);
+        }
     }
     cause
 }
@@ -73,15 +81,17 @@ pub(super) fn place(process: &Probed, track: &HolderTrack<'_>, path: &Path, find
     finding.path.extend(track.holder.contents.iter().map(super::hop));
     let locate = |frame| process.locate(frame);
     finding.allocated_at = track.allocated().and_then(|site| site.stack.first()).map(locate);
+    let allocating = || Some(&blame::trace(process, track.allocated()?)?.trace);
+    track.caught.map(|caught| &caught.trace).or_else(allocating).inspect(|trace| stacks::fill(process, trace, finding));
     let line = blame::line(process, track);
     match line {
         Some(Line::Users { user, library }) => {
             (finding.location, finding.library_location) = (Some(locate(user)), library.map(locate));
         }
         Some(Line::Librarys { library, called_from }) => {
-            (finding.location, finding.called_from) = (Some(locate(library)), Some(locate(called_from)));
+            (finding.location, finding.called_from) = (Some(locate(library)), called_from.map(locate));
         }
-        None => finding.location.clone_from(&finding.allocated_at),
+        None => finding.location = track.allocated().and_then(Site::line).map(locate),
     }
     line.is_some()
 }
@@ -113,14 +123,21 @@ fn prove(tracks: &Tracks<'_>, judged: &Judged<'_>, finding: &mut Finding) {
         Some(format!("releasing it{others} freed {freed} at step {step}, {share} of its growth until then"));
 }
 
-fn label(judged: &Judged<'_>, path: &Path, lets_go: bool) -> String {
-    let holder = judged.track.holder;
+/// The items that each of a holder's collections gains at each step.
+fn items_each(judged: &Judged<'_>, path: &Path) -> f64 {
     // A path with no star is that of one member alone.
-    let members = if path.hops.contains(&leakline_recording::Hop::Any) { 1 } else { holder.members.max(1) };
-    let items = judged.items_per_step() / members as f64;
+    let members =
+        if path.hops.contains(&leakline_recording::Hop::Any) { 1 } else { judged.track.holder.members.max(1) };
+    judged.items_per_step() / members as f64
+}
+
+fn label(process: &Probed, judged: &Judged<'_>, path: &Path, lets_go: bool, round: Option<Round>) -> String {
+    let holder = judged.track.holder;
+    let (unit, steps) = round.map_or((step_name(process), 1.0), |round| (round.unit, round.steps));
+    let items = items_each(judged, path) * steps;
     let (pace, them) = match items.round() as u64 {
-        _ if items < SELDOM => (format!("an item about every {:.0} steps", 1.0 / items.max(1e-9)), "it"),
-        count => (format!("{} each step", units::plural(count, "item")), if count == 1 { "it" } else { "them" }),
+        _ if items < SELDOM => (format!("an item about every {:.0} {unit}s", 1.0 / items.max(1e-9)), "it"),
+        count => (format!("{} each {unit}", units::plural(count, "item")), if count == 1 { "it" } else { "them" }),
     };
     match holder.kind {
         HolderKind::Native => "hands the function, with all that it refers to, to native code".to_owned(),

@@ -3,14 +3,19 @@
 pub(crate) mod advice;
 pub(crate) mod explanation;
 pub(crate) mod held;
+mod libraries;
 pub(crate) mod notes;
+mod stacks;
+pub(crate) mod stores;
+pub(crate) mod threads;
 pub(crate) mod unheld;
 
 use leakline_recording::Link;
-use leakline_report::{Hop, Kind, units};
+use leakline_report::{Hop, Kind, Round, units};
 
 use crate::judge::Cause;
 use crate::process::Probed;
+use crate::rounds;
 use crate::space::Space;
 
 /// Under this many a step, things are counted by the steps between them.
@@ -40,20 +45,35 @@ fn hop(link: &Link) -> Hop {
     Hop { name, detail, suspect: false }
 }
 
-pub(crate) fn title(cause: &Cause<'_>) -> String {
-    let (rate, what) = (bytes(cause.rate), memory(cause.process, cause.space));
-    let counted = |rate: f64, noun: &str| match rate {
+/// What a step is called.
+pub(crate) fn step_name(process: &Probed) -> &'static str {
+    rounds::of_a_step(process).map_or("step", |round| round.unit)
+}
+
+/// Fills in the title, and the rate in the program's own unit. `main` is the process whose steps count.
+pub(crate) fn tell_rate(cause: &mut Cause<'_>, main: &Probed) {
+    let round = cause.round.filter(|_| std::ptr::eq(main, cause.process)).or_else(|| rounds::of_a_step(main));
+    let is_request = round.is_some_and(|it| it.unit == rounds::REQUEST);
+    cause.finding.per = round.map(|round| Round {
+        unit: round.unit.to_owned(),
+        steps: round.steps,
+        bytes: (cause.rate * round.steps) as u64,
+        handler: is_request.then(|| stacks::handler(&cause.finding.stack)).flatten(),
+    });
+    let (unit, steps) = round.map_or(("step", 1.0), |round| (round.unit, round.steps));
+    let (rate, what) = (format!("{} per {unit}", bytes(cause.rate * steps)), memory(cause.process, cause.space));
+    let counted = |per_step: f64, noun: &str| match per_step * steps {
         ..=0.0 => None,
-        ..SELDOM => Some(format!("a {noun} every {:.0} steps", 1.0 / rate)),
-        _ => Some(format!("{} per step", units::plural(rate.round() as u64, noun))),
+        rate @ ..SELDOM => Some(format!("a {noun} every {:.0} {unit}s", 1.0 / rate)),
+        rate => Some(format!("{} per {unit}", units::plural(rate.round() as u64, noun))),
     };
     let resource = counted(cause.threads, "thread").or_else(|| counted(cause.descriptors, "file"));
-    match (cause.finding.kind, resource) {
-        _ if cause.is_garbage() => format!("garbage in {what} piles up by {rate} per step between collections"),
-        (Kind::Fragmentation, _) => format!("freed memory that malloc cannot reuse grows {rate} per step"),
-        (Kind::CopyOnWrite, _) => format!("pages copied from the parent grow {rate} per step"),
+    cause.finding.title = match (cause.finding.kind, resource) {
+        _ if cause.is_garbage() => format!("garbage in {what} piles up by {rate} between collections"),
+        (Kind::Fragmentation, _) => format!("freed memory that malloc cannot reuse grows {rate}"),
+        (Kind::CopyOnWrite, _) => format!("pages copied from the parent grow {rate}"),
         (_, Some(resource)) if cause.rate < 1024.0 => format!("the program keeps {resource}"),
-        (_, Some(resource)) => format!("{what} grows {rate} per step, with {resource}"),
-        _ => format!("{what} grows {rate} per step"),
-    }
+        (_, Some(resource)) => format!("{what} grows {rate}, with {resource}"),
+        _ => format!("{what} grows {rate}"),
+    };
 }

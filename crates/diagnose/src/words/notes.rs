@@ -76,7 +76,8 @@ fn about_holder(tracks: &Tracks<'_>, judged: &Judged<'_>) -> Option<Remark> {
         _ => return None,
     };
     let location = blame::line(tracks.process, judged.track).map(|line| match line {
-        Line::Users { user, .. } | Line::Librarys { called_from: user, .. } => tracks.process.locate(user),
+        Line::Users { user, .. } => tracks.process.locate(user),
+        Line::Librarys { library, called_from } => tracks.process.locate(called_from.unwrap_or(library)),
     });
     Some(Remark { topic: Topic::Holder(judged.track.holder.key.clone()), note: Note { text, location, rule: None } })
 }

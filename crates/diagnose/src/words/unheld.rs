@@ -1,19 +1,18 @@
 //! The findings for growth that no variable holds.
 
-use leakline_recording::{Memory, Site, StoreKind};
-use leakline_report::{Finding, Hop, Kind};
+use leakline_recording::{Caught, Memory, Orphans, Site};
+use leakline_report::{Hop, Kind};
 
-use super::advice::{self, Words};
-use super::{bytes, held};
+use super::{advice, bytes, held, stacks, stores};
 use crate::assess::garbage::Pile;
 use crate::assess::resident::{self, Drift, Part};
-use crate::blame;
 use crate::books::{self, Residual};
 use crate::facts::{self, Native};
 use crate::judge::Cause;
 use crate::process::Probed;
 use crate::space::Space;
 use crate::tracks::{HolderTrack, Tracks};
+use crate::{blame, rounds};
 
 pub(crate) fn garbage<'a>(process: &'a Probed, pile: &Pile<'_>) -> Cause<'a> {
     let garbage = pile.garbage;
@@ -29,10 +28,17 @@ pub(crate) fn garbage<'a>(process: &'a Probed, pile: &Pile<'_>) -> Cause<'a> {
         finding.holder_names = advice::hops_of(links).filter_map(|hop| hop.name()).map(str::to_owned).collect();
         finding.path = [vec![ends("a reference cycle", true)], hops, vec![ends("back to the start", false)]].concat();
     }
-    finding.allocated_at = garbage.allocated.as_ref().and_then(|site| site.stack.first()).map(|it| process.locate(it));
+    finding.allocated_at = garbage.allocated.as_ref().and_then(Site::line).map(|it| process.locate(it));
     let line = garbage.cycle.as_ref().and_then(|cycle| cycle.line.as_ref());
-    finding.location = line.map(|frame| process.locate(frame)).or_else(|| finding.allocated_at.clone());
-    finding.label = Some(if line.is_some() { "closes the cycle" } else { "allocates what the cycle keeps" }.to_owned());
+    let (package, closing) = (line.and_then(|it| it.library.as_deref()), line.map(|frame| process.locate(frame)));
+    let label = if package.is_none() && closing.is_some() {
+        finding.location = closing;
+        "closes the cycle"
+    } else {
+        (finding.location, finding.library_location) = (finding.allocated_at.clone().or(closing.clone()), closing);
+        "allocates what the cycle keeps"
+    };
+    finding.label = Some(label.to_owned());
     finding.proven_bytes = garbage.collected.map(|freed| freed as u64);
     finding.proof = garbage.collected.map(|freed| {
         let share = (100.0 * freed as f64 / pile.climb.height).min(100.0);
@@ -42,21 +48,26 @@ pub(crate) fn garbage<'a>(process: &'a Probed, pile: &Pile<'_>) -> Cause<'a> {
             pile.step.floor()
         )
     });
-    advice::garbage(garbage, links, pile.climb.height).fill(finding);
+    cause.set_keeper(package);
+    (cause.is_users, cause.round) = (package.is_none() && line.is_some(), rounds::once_in_each(process, None));
+    let (library, unit) = (cause.finding.library.as_ref(), cause.round.map(|round| round.unit));
+    advice::garbage(garbage, links, pile.climb.height, library, unit).fill(&mut cause.finding);
     cause
 }
 
 pub(crate) fn residual<'a>(process: &'a Probed, tracks: &Tracks<'_>, residual: &Residual<'_>) -> Cause<'a> {
     let Residual { space, rate, window, site, .. } = *residual;
     let native = site.and_then(|site| facts::native(site.native.as_deref()?));
+    let orphans = site.and_then(|site| blame::orphans(tracks, window, site, rate));
     let kind = match site.map(|site| site.memory) {
         _ if space == Space::Shared => Kind::SharedMemory,
+        _ if orphans.is_some() => Kind::Native,
         Some(Memory::Heap) if native != Some(Native::Interpreter) && !residual.reaches_variables => Kind::Native,
         Some(Memory::Heap | Memory::Python) | None if space == Space::Host => Kind::Object,
         _ => Kind::Tensor,
     };
     let mut cause = Cause::new(process, kind, space, window, rate);
-    allocated_by(process, site, &mut cause.finding);
+    allocated_by(site, &mut cause);
     let comparisons = tracks.comparisons(window);
     let is_thorough =
         |micros| process.stream.investigations.iter().any(|it| it.micros == micros && it.complete && !it.partial);
@@ -74,19 +85,62 @@ pub(crate) fn residual<'a>(process: &'a Probed, tracks: &Tracks<'_>, residual: &
         (_, _, 0) => "no two censuses were taken while it grew, so no holder was looked for".to_owned(),
         _ => "your variables were not found to hold it, and the libraries' were not all searched".to_owned(),
     });
-    name_store(tracks, matches!(native, Some(Native::Torch | Native::TorchKernels)), &mut cause);
+    stores::name_store(tracks, matches!(native, Some(Native::Torch | Native::TorchKernels)), &mut cause);
+    if let Some(orphans) = orphans {
+        lost(orphans, &mut cause);
+    }
     cause
 }
 
-fn allocated_by(process: &Probed, site: Option<&Site>, finding: &mut Finding) {
-    let frame = |at: usize| site.and_then(|site| site.stack.get(at)).map(|frame| process.locate(frame));
-    (finding.allocated_at, finding.location, finding.library_location) = (frame(0), frame(0), frame(1));
-    finding.label = finding.location.as_ref().map(|_| "allocates what is not freed".to_owned());
-    if finding.kind == Kind::Native {
+fn allocated_by(site: Option<&Site>, cause: &mut Cause<'_>) {
+    let (process, is_native) = (cause.process, cause.finding.kind == Kind::Native);
+    let trace = site.and_then(|site| blame::trace(process, site));
+    // The outermost is the extension that Python called. Those inside it allocate on its behalf.
+    let extension = trace.and_then(|trace| trace.native.iter().rev().find_map(|frame| frame.library.as_deref()));
+    cause.set_keeper(extension.or(site.and_then(|site| site.library.as_deref())).filter(|_| is_native));
+    cause.is_in_threads = trace.is_some_and(|it| !it.trace.started.is_empty());
+    let finding = &mut cause.finding;
+    finding.location = site.and_then(Site::line).map(|frame| process.locate(frame));
+    let inner = site.and_then(|site| site.stack.last().filter(|&it| Some(it) != site.line()));
+    (finding.allocated_at, finding.library_location) = (finding.location.clone(), inner.map(|it| process.locate(it)));
+    let is_start = site.is_some_and(|site| site.started.is_some());
+    let label =
+        if is_start { "starts the thread that allocates what is not freed" } else { "allocates what is not freed" };
+    finding.label = finding.location.as_ref().map(|_| label.to_owned());
+    finding.allocated_at.take_if(|_| is_start);
+    trace.inspect(|trace| stacks::fill(process, &trace.trace, finding));
+    if is_native {
+        trace.inspect(|trace| stacks::fill_native(trace, finding));
         let named = site.and_then(|site| site.native.as_deref()).map(|library| format!(" in {library}"));
         finding.holder = Some(format!("native code{}", named.unwrap_or_default()));
     }
-    advice::unheld(site, finding.kind).fill(finding);
+    advice::unheld(site, finding.kind, finding.library.as_ref()).fill(finding);
+}
+
+/// For objects that have more references than can be found.
+fn lost(orphans: &Orphans, cause: &mut Cause<'_>) {
+    let taker = cause.process.stream.caught.iter().rfind(|it| it.key == orphans.key());
+    let (kind, amount) = (&orphans.type_name, bytes(orphans.bytes as f64));
+    cause.finding.holder = Some(format!("native code, through references to {kind} objects that are never given back"));
+    cause.finding.proof = Some(format!(
+        "about {amount} in `{kind}` objects is alive with no reference that can be found, in a search of the whole heap"
+    ));
+    taken(kind, taker, cause);
+}
+
+/// `taker` is the line that was seen to take references to objects of that `kind`.
+pub(super) fn taken(kind: &str, taker: Option<&Caught>, cause: &mut Cause<'_>) {
+    let process = cause.process;
+    if let Some(Caught { stack, trace, extension, .. }) = taker {
+        cause.set_keeper(extension.as_deref());
+        let finding = &mut cause.finding;
+        let frame = |at: usize| stack.get(at).map(|frame| process.locate(frame));
+        (finding.location, finding.library_location, finding.called_from) = (frame(0), frame(1), None);
+        finding.label = Some(format!("takes a reference to each {kind}, and never gives it back"));
+        finding.native_stack.clear();
+        stacks::fill(process, trace, finding);
+    }
+    advice::lost(kind, cause.finding.library.as_ref(), taker.is_some()).fill(&mut cause.finding);
 }
 
 pub(crate) fn drift<'a>(process: &'a Probed, tracks: &Tracks<'_>, drift: &Drift<'_>) -> Option<Cause<'a>> {
@@ -95,11 +149,12 @@ pub(crate) fn drift<'a>(process: &'a Probed, tracks: &Tracks<'_>, drift: &Drift<
         ..Cause::new(process, kind, Space::Host, drift.window, drift.rise.rate)
     };
     let by = |kind, track: &HolderTrack<'_>, label: &str, proof: String| {
-        let mut cause = new(kind);
+        let mut cause = Cause { is_users: true, ..new(kind) };
         let has_line = held::place(process, track, &track.holder.path, &mut cause.finding);
         cause.finding.label = Some(if has_line { label } else { held::UNSEEN }.to_owned());
         cause.finding.proof = Some(proof);
-        advice::held(track, &track.holder.path.name(), kind, false, process.stream.worker).fill(&mut cause.finding);
+        let case = advice::Case { track, name: &track.holder.path.name(), kind, lets_go: false, process };
+        advice::held(&case).fill(&mut cause.finding);
         cause
     };
     Some(match drift.part {
@@ -122,47 +177,11 @@ pub(crate) fn drift<'a>(process: &'a Probed, tracks: &Tracks<'_>, drift: &Drift<
         Part::Mapped => {
             let mut cause = Cause { collectable: None, ..new(Kind::Native) };
             let sites = books::site_rates(tracks, drift.window, Space::Host);
-            allocated_by(process, sites.first().map(|it| it.site), &mut cause.finding);
+            allocated_by(sites.first().map(|it| it.site), &mut cause);
             cause.finding.proof =
                 Some("it is mapped with `mmap`, by code that leakline cannot ask to release it".to_owned());
             cause
         }
         Part::Unaccounted => return None,
     })
-}
-
-/// Puts one of PyTorch's own stores in the place of "native code", if the evidence points to one.
-pub(super) fn name_store(tracks: &Tracks<'_>, is_by_torch: bool, cause: &mut Cause<'_>) {
-    let Some((investigation, store)) = blame::store(tracks, cause.window, cause.rate, is_by_torch) else { return };
-    let (holder, label, why, help) = match store.kind {
-        StoreKind::Autocast => (
-            "autocast's cache of casts",
-            "keeps its cache for as long as the block lasts",
-            "autocast caches the cast of each leaf tensor that requires grad, until its outermost block ends. Here one block spans the loop, and each step brings a new leaf.",
-            "Enter autocast inside the loop, once for each step, or pass `cache_enabled=False`.",
-        ),
-        StoreKind::Profiler => (
-            "the profiler's list of events",
-            "records every operator until it is stopped",
-            "PyTorch's profiler is on for all of these steps, and keeps an event for every operator.",
-            "Profile only a few steps: give it a `schedule` with `repeat=1`, or stop it.",
-        ),
-    };
-    cause.rate = cause.rate.max(blame::store_rate(tracks, cause.window, store.kind).unwrap_or(0.0));
-    let (process, finding) = (cause.process, &mut cause.finding);
-    if let Some(line) = &store.line {
-        (finding.location, finding.label) = (Some(process.locate(line)), Some(label.to_owned()));
-    }
-    if store.kind == StoreKind::Autocast {
-        let (freed, step) = (store.freed.total() as f64, process.step_at(investigation.micros).floor());
-        let share = (100.0 * freed / (cause.rate * (step - process.step_at(cause.window.from))).max(1.0)).min(100.0);
-        (finding.kind, finding.proven_bytes) = (Kind::Tensor, Some(freed as u64));
-        finding.proof = Some(format!(
-            "`torch.clear_autocast_cache()` freed {} at step {step}, {share:.0}% of its growth until then",
-            bytes(freed)
-        ));
-    }
-    finding.path = vec![Hop { name: holder.to_owned(), detail: None, suspect: true }];
-    (finding.holder, finding.library_location) = (Some(holder.to_owned()), None);
-    Words::new(why, help).fill(finding);
 }

@@ -1,12 +1,13 @@
 //! Each finding as a card: its line, its holder as a chain, the evidence and the patch.
 
-use leakline_report::{Finding, Hop, Location, Report};
+use leakline_report::units::plural;
+use leakline_report::{Finding, Frame, Hop, Location, NativeFrame, Report};
 use maud::{Markup, html};
 
 use super::{prose, sentence};
 use crate::excerpt::Excerpt;
-use crate::phrases;
-use crate::text::visible_source;
+use crate::text::{visible, visible_source};
+use crate::{phrases, stacks};
 
 pub(super) fn sections(report: &Report) -> Markup {
     // A lone finding's headline is already the page's.
@@ -40,12 +41,53 @@ fn card(finding: &Finding, heading: &str) -> Markup {
                         @if let Some(source) = &location.source { " " code { (visible_source(source.trim())) } }
                     }
                 }
+                @if let Some(library) = &finding.library { dt { "Library" } dd { (visible(&library.to_string())) } }
+                (stack("Stack", &python_rows(&finding.stack)))
+                (stack("Thread started by", &python_rows(&finding.thread_started_by)))
+                (stack("Native stack", &native_rows(&finding.native_stack)))
                 @if let Some((label, proof)) = phrases::proof(finding) {
                     dt class=(label) { (sentence(label)) } dd { (prose(&sentence(&proof))) }
                 }
                 @if !finding.why.is_empty() { dt { "Why" } dd { (prose(&sentence(&finding.why))) } }
                 @if !finding.help.is_empty() { dt { "Fix" } dd { (prose(&sentence(&finding.help))) } }
                 @if let Some(diff) = &finding.patch { dt { "Patch" } dd { (patch(diff)) } }
+            }
+        }
+    }
+}
+
+struct Row {
+    text: String,
+    is_users: bool,
+}
+
+fn python_rows(frames: &[Frame]) -> Vec<Row> {
+    let row = |frame: &Frame| {
+        let source = frame.location.source.as_deref().map(|it| format!("  {}", it.trim())).unwrap_or_default();
+        Row { text: format!("{}{source}", phrases::place(&frame.location)), is_users: frame.library.is_none() }
+    };
+    frames.iter().map(row).collect()
+}
+
+fn native_rows(frames: &[NativeFrame]) -> Vec<Row> {
+    frames
+        .iter()
+        .map(|frame| Row { text: stacks::native_row(frame, false), is_users: frame.function.is_some() })
+        .collect()
+}
+
+/// Every frame, behind one click.
+fn stack(label: &str, rows: &[Row]) -> Markup {
+    html! {
+        @if !rows.is_empty() {
+            dt { (label) }
+            dd {
+                details {
+                    summary { (plural(rows.len() as u64, "frame")) ", outermost first" }
+                    div.listing.patch tabindex="0" role="group" aria-label=(label) {
+                        div { @for row in rows { div.quiet[!row.is_users] { (visible_source(&row.text)) } } }
+                    }
+                }
             }
         }
     }

@@ -5,8 +5,8 @@ use unicode_width::UnicodeWidthStr;
 
 use super::screen::{Ink, Piece, Screen, prose, rows};
 use crate::excerpt::Excerpt;
-use crate::phrases;
 use crate::text::{clip, visible, visible_source};
+use crate::{phrases, stacks};
 
 pub(super) fn write(screen: &mut Screen, finding: &Finding, verdict: Verdict) {
     let word = phrases::finding_word(finding, verdict);
@@ -17,11 +17,19 @@ pub(super) fn write(screen: &mut Screen, finding: &Finding, verdict: Verdict) {
     }
     screen.field("where", &phrases::whereabouts(finding).unwrap_or_default());
     held_by(screen, &phrases::hops(finding));
+    screen.field("library", &finding.library.as_ref().map(ToString::to_string).unwrap_or_default());
     for (label, location) in phrases::related_lines(finding) {
-        if finding.location.as_ref().is_some_and(|shown| phrases::same_line(shown, location)) {
+        if label == "handler" {
+            screen.field(label, &phrases::place(location));
+        } else if finding.location.as_ref().is_some_and(|shown| phrases::same_line(shown, location)) {
             screen.field(label, "on the same line");
         } else {
             related_line(screen, label, location);
+        }
+    }
+    for (label, rows) in stacks::folded(finding) {
+        for (number, row) in rows.iter().enumerate() {
+            screen.pieces(if number == 0 { label } else { "" }, &[(Ink::Plain, row.clone())]);
         }
     }
     if let Some((label, proof)) = phrases::proof(finding) {

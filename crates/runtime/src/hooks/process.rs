@@ -1,4 +1,4 @@
-//! Hooks that learn of new libraries, of children that were killed, and of an abrupt end.
+//! Hooks that learn of new libraries and threads, of children that were killed, and of an abrupt end.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,8 +8,9 @@ use super::hook::{Hook, Real, is_python};
 use super::malloc;
 use crate::arch::entry_that_jumps;
 use crate::mode::{self, Mode};
+use crate::os::ThreadHandle;
 use crate::python::{self, ThreadState};
-use crate::{listener, safe_point};
+use crate::{listener, peek, safe_point};
 
 /// Set when a library may have been loaded since the last scan.
 pub(super) static SCAN_WANTED: AtomicBool = AtomicBool::new(false);
@@ -18,15 +19,17 @@ pub(super) static OWNER: AtomicU32 = AtomicU32::new(0);
 
 static DLOPEN: Real = Real::named(c"dlopen");
 static DLSYM: Real = Real::named(c"dlsym");
+static PTHREAD_CREATE: Real = Real::named(c"pthread_create");
 static WAITPID: Real = Real::named(c"waitpid");
 static EXIT: Real = Real::named(c"_exit");
 static EXECV: Real = Real::named(c"execv");
 static EXECVE: Real = Real::named(c"execve");
 
-pub(super) fn hooks() -> [Hook; 6] {
+pub(super) fn hooks() -> [Hook; 7] {
     let calls_by_name = |name: &str| name.starts_with("_ctypes.") || name.starts_with("_cffi_backend.");
     [
         Hook::everywhere(&DLOPEN, dlopen as _),
+        Hook::everywhere(&PTHREAD_CREATE, pthread_create as _),
         Hook::within(&DLSYM, dlsym as _, calls_by_name),
         // Other libraries call these from signal handlers, where nothing may be allocated.
         Hook::within(&WAITPID, waitpid as _, is_python),
@@ -53,6 +56,17 @@ unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_v
     // SAFETY: this is dlsym's signature.
     let found = unsafe { DLSYM.get::<Dlsym>()(handle, name) };
     malloc::stand_in(found as usize).map_or(found, |hook| hook as *mut c_void)
+}
+
+unsafe extern "C" fn pthread_create(thread: *mut usize, attributes: usize, routine: usize, argument: usize) -> c_int {
+    type Create = unsafe extern "C" fn(*mut usize, usize, usize, usize) -> c_int;
+    // SAFETY: this is pthread_create's signature.
+    let status = unsafe { PTHREAD_CREATE.get::<Create>()(thread, attributes, routine, argument) };
+    // A detached thread may have ended already, and freed the place of its handle.
+    if let Some(handle) = (status == 0 && mode::is(Mode::On)).then(|| peek::word(thread as usize)).flatten() {
+        listener::tell(|it| it.thread_started(ThreadHandle(handle)));
+    }
+    status
 }
 
 /// A cancelled thread unwinds through this.

@@ -45,6 +45,12 @@ impl Frame<'_> {
         (0..loops).map_while(move |_| words.by_ref().take(layout().slots_in_loop).reduce(usize::wrapping_add))
     }
 
+    /// What may be the iterators of its outer loops, by their addresses.
+    pub(super) fn iterators(self) -> impl Iterator<Item = usize> {
+        const MOST: usize = 3;
+        self.loop_words().step_by(layout().slots_in_loop).take(MOST).map(|slot| address_in(slot).unwrap_or(0))
+    }
+
     /// Its stack of values, without the `__exit__` that each `with` block leaves among the iterators.
     fn loop_words(self) -> impl Iterator<Item = usize> {
         self.stack_words().filter(|&slot| !address_in(slot).is_some_and(|it| is_a(it, &raw const PyMethod_Type)))

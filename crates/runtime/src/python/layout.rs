@@ -136,6 +136,7 @@ pub(super) mod type_object {
     pub(crate) const BASE: usize = 256;
     pub(crate) const DICT: usize = 264;
     pub(crate) const DESCRIPTOR_GET: usize = 272;
+    pub(crate) const RESOLUTION_ORDER: usize = 344;
 }
 
 /// Whether a jump of this name goes back by its argument, or to its argument.

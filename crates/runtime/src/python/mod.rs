@@ -26,6 +26,6 @@ pub(crate) use interpreter::{with_gil_if_held, without_gil};
 pub use object::Obj;
 pub(crate) use release::{clear, empty_variable, object_at, refuse_python_calls, unlink};
 pub use scope::{Scope, scope};
-pub use snapshots::{FrameSnapshot, ThreadSnapshot};
+pub use snapshots::{FrameSnapshot, KeptFrame, ThreadSnapshot};
 pub use threads::{Thread, raise_system_exit};
 pub(crate) use threads::{ThreadState, remember_main_thread};

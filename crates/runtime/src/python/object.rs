@@ -142,6 +142,13 @@ impl<'s> Obj<'s> {
         self.raw.kind().lineage().map(|kind| self.scope.adopt(kind.object())).collect()
     }
 
+    /// Its type and all of that one's bases, in the order in which attributes are looked up.
+    pub fn classes(self) -> Vec<Self> {
+        // SAFETY: every type has this field, which holds null or a tuple that the type keeps alive.
+        let order = unsafe { self.scope.borrowed(self.raw.kind().object().field(type_object::RESOLUTION_ORDER)) };
+        order.map_or_else(|| self.lineage(), |order| order.sequence_items().collect())
+    }
+
     /// None unless the object is itself a type.
     pub fn class_name(self) -> Option<String> {
         self.raw.as_kind().map(Kind::name)

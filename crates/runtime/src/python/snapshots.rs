@@ -1,7 +1,9 @@
 //! Frames as plain data, which stays valid however their threads go on.
 
+use leakline_steps::bytecode;
+
 use super::frames::{Code, Frame, Place, address_in};
-use super::interpreter::{Gil, layout};
+use super::interpreter::{Gil, layout, opcodes};
 use super::object::Obj;
 use super::raw::{Raw, read};
 use super::scope::Scope;
@@ -14,6 +16,8 @@ pub struct FrameSnapshot<'s> {
     pub variables: Vec<Option<Obj<'s>>>,
     /// The addresses in its stack of values. They may be left over from objects that are gone.
     pub stack: Vec<usize>,
+    /// Of those, the first are the iterators of the `for` loops that it is in, from the outermost.
+    pub iterators: Vec<usize>,
 }
 
 pub struct ThreadSnapshot<'s> {
@@ -40,6 +44,7 @@ impl Scope {
             globals: frame.globals().map(|raw| self.adopt(raw)),
             variables: variables.collect(),
             stack: frame.stack_words().filter_map(address_in).collect(),
+            iterators: frame.iterators().collect(),
         })
     }
 
@@ -55,6 +60,11 @@ impl Scope {
         self.threads_at_rest().map(snapshot).collect()
     }
 
+    /// The calling thread's frame at that height above its innermost one.
+    pub fn own_frame(&self, height: usize) -> Option<FrameSnapshot<'_>> {
+        Thread::with_current(|thread| self.snapshot(thread?.frames().nth(height)?))
+    }
+
     /// The frame at address `frame`, if that thread is still running `code` there.
     pub(super) fn running(&self, thread: u64, frame: usize, code: usize) -> Option<Frame<'_>> {
         let is_it = |it: &Frame<'_>| (it.place().frame, it.place().code) == (frame, code);
@@ -64,6 +74,19 @@ impl Scope {
     /// The value of a variable of a frame that is still running.
     pub fn variable(&self, thread: u64, frame: usize, code: usize, index: usize) -> Option<Obj<'_>> {
         Some(self.adopt(self.running(thread, frame, code)?.variable(index)?))
+    }
+
+    pub fn code_object(&self, code: Code<'_>) -> Obj<'_> {
+        // SAFETY: a `Code` is a live object.
+        unsafe { self.borrowed(code.address() as *mut _) }.expect("no code lies at address zero")
+    }
+
+    /// The line of the `for` loop at that depth, among those that enclose `offset`.
+    pub fn line_of_loop(&self, code: Code<'_>, offset: u32, depth: usize) -> Option<u32> {
+        // SAFETY: the scope has the GIL.
+        let spans = bytecode::spans(&unsafe { code.bytecode() }?, opcodes());
+        let mut around = spans.loops.iter().filter(|span| span.fetch_end.is_some() && span.contains(offset));
+        Some(code.line(around.nth(depth)?.start))
     }
 
     /// The dict at `address`, if a running frame has it as its globals.
@@ -88,7 +111,7 @@ impl<'s> Obj<'s> {
     }
 
     /// For a frame object: its code, and the address in each of its variables, which may be that of a dead object.
-    pub fn as_frame(self) -> Option<(Code<'s>, Vec<usize>)> {
+    pub fn as_frame(self) -> Option<KeptFrame<'s>> {
         unsafe extern "C" {
             static PyFrame_Type: u8;
         }
@@ -96,8 +119,21 @@ impl<'s> Obj<'s> {
         // SAFETY: a frame object owns or points to a live interpreter frame, whose code is pinned before any code runs.
         unsafe {
             let frame = Frame::at(layout().frame_data.map_or(self.address(), |offset| read(self.address(), offset)))?;
-            let code = self.scope.adopt(Raw::new(frame.place().code as *mut _)?).as_code()?;
-            Some((code, frame.variable_words().map(|word| address_in(word).unwrap_or(0)).collect()))
+            Some(KeptFrame {
+                code: self.scope.adopt(Raw::new(frame.place().code as *mut _)?).as_code()?,
+                offset: frame.place().offset,
+                variables: frame.variable_words().map(|word| address_in(word).unwrap_or(0)).collect(),
+                iterators: frame.iterators().collect(),
+            })
         }
     }
+}
+
+/// The frame of a frame object. Its addresses are only for comparing.
+pub struct KeptFrame<'s> {
+    pub code: Code<'s>,
+    pub offset: u32,
+    pub variables: Vec<usize>,
+    /// As [`FrameSnapshot::iterators`].
+    pub iterators: Vec<usize>,
 }

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::mailbox::{Letter, Mailbox};
 use super::maps::{self, Mapping};
+use crate::arch::PAGE;
+use crate::peek;
 use crate::python::{self, Gil, Obj, Scope};
 
 /// Names an object to a later job of the same supervisor. It cannot be made up.
@@ -69,6 +71,20 @@ impl<M: Serialize> Inside<M> {
         (has_count && self.heap_word(ticket.address + 8)? == ticket.kind).then_some(())?;
         // SAFETY: a job that started from the same memory saw an object there, and it still has a count and that type.
         unsafe { python::object_at(scope, ticket.address) }
+    }
+
+    /// The object at `address`, if that has a count of references and a type that `is_kind` vouches for.
+    pub fn object_at(&self, address: usize, is_kind: impl Fn(usize) -> bool) -> Option<Obj<'_>> {
+        // A free block has zero in its first word, or an address.
+        ((1..1 << 31).contains(&self.heap_word(address)?) && is_kind(self.heap_word(address + 8)?)).then_some(())?;
+        // SAFETY: it has an object's header. If that is chance, reading it may crash the copy, which costs only the job.
+        unsafe { python::object_at(&self.reading, address) }
+    }
+
+    /// The objects of a type with no items, among the small ones that were made since the probe started.
+    pub fn small_objects<'s>(&'s self, kind: Obj<'s>, bytes: usize) -> impl Iterator<Item = Obj<'s>> {
+        let addresses = peek::pages_with(bytes).flat_map(|page| (page..page + PAGE).step_by(16));
+        addresses.filter_map(move |address| self.object_at(address, |it| it == kind.address()))
     }
 
     /// Drops what the object refers to, as the collector does to break a cycle.

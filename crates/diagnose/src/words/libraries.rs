@@ -1,0 +1,61 @@
+//! What to say of a container that is a library's. The user can change only their own call.
+
+use leakline_recording::{Call, Hop, Root};
+use leakline_report::Library;
+
+use super::advice::Words;
+use crate::facts;
+use crate::tracks::HolderTrack;
+
+/// `is_at_fault` says that nothing in the user's call asks the library to keep this.
+pub(super) fn words(track: &HolderTrack<'_>, name: &str, library: &Library, is_at_fault: bool, lets_go: bool) -> Words {
+    let call = track.caught.and_then(|caught| caught.call.as_ref());
+    let called = call.map_or_else(|| "call".to_owned(), |call| format!("`{}()`", call.name));
+    let undo = call.and_then(facts::undoing).map(|method| format!("`{method}()`"));
+    match (call, undo) {
+        _ if lets_go => Words::new(
+            format!("{name} is a backlog in {library}: items are added faster than they are taken out."),
+            "Hand over work only as fast as it is done: wait for earlier results before you add more.",
+        ),
+        _ if is_at_fault => Words::new(
+            format!(
+                "{library} adds to {name} by itself. Nothing in your call asks for that, so it is most likely the library's fault."
+            ),
+            format!("Try a newer release, or report it with this stack. Until then, {}.", stopgap(track)),
+        ),
+        (Some(Call { kept_parameter: Some(parameter), .. }), undo) => Words::new(
+            format!("{library} keeps an entry in {name} for each new `{parameter}` that you pass to {called}."),
+            match undo {
+                Some(undo) => format!("Call {undo} when you are done with each, or pass the same few values again."),
+                None => format!(
+                    "Pass the same few values again, or look in the documentation of {} for a limit or a way to drop them.",
+                    library.name
+                ),
+            },
+        ),
+        (_, Some(undo)) => Words::new(
+            format!("{library} adds to {name} at each {called}, and keeps that until it is told to let go."),
+            format!("Call {undo} when you are done with it."),
+        ),
+        _ => Words::new(
+            format!("{name} belongs to {library}, and gains more each time that this line runs."),
+            format!(
+                "Run this line once and reuse its result, or look in the documentation of {} for a way to release it. A newer release may not keep it.",
+                library.name
+            ),
+        ),
+    }
+}
+
+fn stopgap(track: &HolderTrack<'_>) -> String {
+    let path = &track.holder.path;
+    let is_variable = matches!(path.root, Root::Frame { .. }) && track.holder.library.is_some();
+    let is_users = track.caught.is_some_and(|caught| {
+        let mut users = caught.trace.frames.iter().filter(|frame| frame.library.is_none());
+        users.any(|frame| matches!(&path.root, Root::Frame { function, .. } if *function == frame.function))
+    });
+    match path.hops.first().and_then(Hop::name).filter(|_| is_variable && is_users) {
+        Some(variable) => format!("make a new `{variable}` now and then"),
+        None => "do this work in a process that is restarted now and then".to_owned(),
+    }
+}

@@ -1,0 +1,56 @@
+//! Whose a holder is, and which of the user's loops feeds on it.
+
+use leakline_recording::Frame;
+use leakline_steps::classify::Origins;
+
+use crate::classes::Class;
+use crate::names;
+use crate::program::{Object, Program};
+use crate::tree::{Heap, NodeId, Origin};
+
+/// How many links above a holder its iterator is looked for.
+const NEARBY: usize = 4;
+
+/// The package that defines a module, a class or a function, or else the object's class. None for the user's own.
+pub fn package_of<O: Object>(program: &dyn Program<O>, origins: &Origins, object: O) -> Option<String> {
+    let is_module = object.kind_name() == "module";
+    let defined_in = || program.module(&object.module_name().or_else(|| object.kind_module())?);
+    let variables = if is_module { object.attributes() } else { defined_in() }?;
+    origins.library(&variables.item("__file__")?.text()?).map(str::to_owned)
+}
+
+/// The package of the nearest object, module or function that has the node as a part of itself.
+pub(crate) fn library(heap: &Heap<'_, impl Object>, id: NodeId, origins: &Origins) -> Option<String> {
+    // A subclass of a container, or a class that only wraps one, is its owner's to manage.
+    let is_container = |node: NodeId| {
+        const ENDINGS: [&str; 7] = ["Dict", "List", "Set", "Queue", "Dictionary", "Namespace", "Sequential"];
+        heap[node].object.is_some_and(|it| ENDINGS.iter().any(|end| it.kind_name().ends_with(end)))
+    };
+    let owns = |&node: &NodeId| match heap[node].class {
+        Class::Instance | Class::Network | Class::Function => !is_container(node) && !names::is_plumbing(heap, node),
+        Class::Type | Class::Namespace | Class::Heading => true,
+        _ => false,
+    };
+    let owner = heap.ancestry(id).skip(1).find(owns)?;
+    let file = match (heap.frame(owner), heap[owner].class) {
+        (Some(frame), _) => frame.file.clone(),
+        (None, Class::Namespace) => heap[owner].object?.item("__file__")?.text()?,
+        _ => return package_of(heap.program, origins, heap[owner].object?),
+    };
+    origins.library(&file).map(str::to_owned)
+}
+
+/// The `for` loop of the user's over an object that the node is a part of.
+pub(crate) fn looped_at(heap: &Heap<'_, impl Object>, id: NodeId, origins: &Origins) -> Option<Frame> {
+    let is_users = |frame: &Frame| origins.library(&frame.file).is_none();
+    heap.ancestry(id).skip(1).take(NEARBY).filter(|&node| heap[node].class == Class::Instance).find_map(|node| {
+        let iterator = heap[node].object.filter(|it| it.is_iterator())?;
+        let in_running = |origin: &Origin<_>| {
+            let Origin::Frame { frame, .. } = origin else { return None };
+            let line = frame.loops.iter().find(|it| it.iterator == iterator.address())?.line;
+            Some(Frame { file: frame.file.clone(), line, function: frame.function.clone(), ..Frame::default() })
+        };
+        let suspended = || heap.program.generators().into_iter().filter_map(|it| it.loop_over(iterator)).find(is_users);
+        heap.origins.values().filter_map(in_running).find(is_users).or_else(suspended)
+    })
+}

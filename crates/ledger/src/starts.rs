@@ -1,0 +1,83 @@
+//! Which line started each thread. In a pool's thread or a library's own, that is the only line of the user's.
+
+use leakline_recording::Frame;
+use leakline_runtime::os::ThreadHandle;
+use leakline_runtime::python::Thread;
+use rustc_hash::FxHashMap;
+
+use crate::Ledger;
+use crate::codes::Codes;
+use crate::traces::{self, Line};
+
+pub(crate) type StartId = u32;
+
+/// Past this many different stacks, or this many threads, a new one is not noted.
+const MOST_STACKS: usize = 1024;
+const MOST_THREADS: usize = 1 << 16;
+
+#[derive(Default)]
+pub(crate) struct Starts {
+    /// A thread that has ended stays until another gets its handle, which is most often the next to start.
+    by_thread: FxHashMap<ThreadHandle, StartId>,
+    stacks: Vec<Vec<Line>>,
+    ids: FxHashMap<Vec<Line>, StartId>,
+    /// How many threads each stack had when they were last counted.
+    counted: Vec<i64>,
+}
+
+impl Starts {
+    pub(crate) fn of_this_thread(&self) -> Option<StartId> {
+        self.by_thread.get(&ThreadHandle::current()).copied()
+    }
+
+    pub(crate) fn frames(&self, id: StartId, codes: &Codes) -> Vec<Frame> {
+        traces::frames(&self.stacks[id as usize], codes)
+    }
+
+    pub(crate) fn users_line(&self, id: StartId, codes: &Codes) -> Option<Frame> {
+        let line = self.stacks[id as usize].iter().rfind(|line| codes[line.code].user)?;
+        codes.frame(line.code, line.number)
+    }
+
+    fn id(&mut self, stack: Vec<Line>) -> Option<StartId> {
+        if self.stacks.len() < MOST_STACKS && !self.ids.contains_key(&stack) {
+            self.ids.insert(stack.clone(), self.stacks.len() as StartId);
+            self.stacks.push(stack.clone());
+        }
+        self.ids.get(&stack).copied()
+    }
+}
+
+/// The threads that one stack has started.
+pub struct Started {
+    pub frames: Vec<Frame>,
+    pub threads: Vec<ThreadHandle>,
+}
+
+impl Ledger {
+    pub fn thread_started(&mut self, thread: ThreadHandle) {
+        let stack = Thread::with_current(|thread| thread.map(|it| traces::lines(it, &mut self.codes)));
+        let (starts, stack) = (&mut self.starts, stack.unwrap_or_default());
+        let inherited = starts.of_this_thread().filter(|_| stack.iter().all(|line| !self.codes[line.code].user));
+        match inherited.or_else(|| starts.id(stack)) {
+            Some(id) if starts.by_thread.len() < MOST_THREADS => drop(starts.by_thread.insert(thread, id)),
+            _ => drop(starts.by_thread.remove(&thread)),
+        }
+    }
+
+    /// The stack that started the calling thread.
+    pub fn start_of_this_thread(&self) -> Vec<Frame> {
+        self.starts.of_this_thread().map(|id| self.starts.frames(id, &self.codes)).unwrap_or_default()
+    }
+
+    /// The stack that has started the most threads since this was last asked, with all of its threads.
+    pub fn busiest_start(&mut self) -> Option<Started> {
+        let mut counts = vec![0i64; self.starts.stacks.len()];
+        self.starts.by_thread.values().for_each(|&id| counts[id as usize] += 1);
+        let earlier = std::mem::replace(&mut self.starts.counted, counts.clone());
+        let gain = |id: &usize| counts[*id] - earlier.get(*id).unwrap_or(&0);
+        let id = (0..counts.len()).filter(|id| gain(id) > 0).max_by_key(gain)? as StartId;
+        let threads = self.starts.by_thread.iter().filter(|(_, start)| **start == id).map(|(&thread, _)| thread);
+        Some(Started { frames: self.starts.frames(id, &self.codes), threads: threads.collect() })
+    }
+}
