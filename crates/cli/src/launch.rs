@@ -13,6 +13,25 @@ use leakline_recording::{Invocation, Launch, Writer, folder};
 use crate::Installation;
 use crate::settings::{self, Settings};
 
+/// Packages that are run with `-m` only to run the user's code.
+const LAUNCHERS: &[&str] = &[
+    "accelerate",
+    "celery",
+    "daphne",
+    "deepspeed",
+    "django",
+    "fastapi",
+    "flask",
+    "granian",
+    "gunicorn",
+    "hypercorn",
+    "pytest",
+    "sanic",
+    "torch",
+    "uvicorn",
+    "waitress",
+];
+
 pub(crate) struct Launcher {
     pub(crate) command: Command,
     pub(crate) settings: Settings,
@@ -52,9 +71,7 @@ impl Launcher {
         let words: Vec<String> = self.words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
         if self.writer.is_some() {
             let module = words.iter().take(3).position(|word| word == "-m").and_then(|at| words.get(at + 1));
-            let package = module
-                .and_then(|module| module.split('.').next())
-                .filter(|it| !["torch", "accelerate", "pytest"].contains(it));
+            let package = module.and_then(|module| module.split('.').next()).filter(|it| !LAUNCHERS.contains(it));
             self.settings.main_package = package.map(str::to_owned);
             let mut path = OsString::from(&installation.boot);
             let users = self.command.get_envs().find_map(|(name, value)| value.filter(|_| name == "PYTHONPATH"));

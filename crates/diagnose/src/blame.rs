@@ -84,7 +84,9 @@ pub(crate) fn line<'a>(process: &Probed, track: &HolderTrack<'a>) -> Option<Line
     let is_users_loop = process.main_loop().and_then(|it| it.head.as_ref()).is_none_or(|head| head.library.is_none());
     let handed_over = made.is_some_and(|made| is_users_loop || made.function == user.function);
     let gathers = facts::gathers_results(holder) && holder.graph_growth < holder.storage_growth.total().max(1);
-    let asked_for = gathers || caught.call.as_ref().is_some_and(facts::asks_to_keep);
+    // A table in an object of the user's fills with the data that the user feeds that object.
+    let is_fed = holder.is_in_users_reach && is_users_loop && holder.through.iter().any(|name| name == "dict");
+    let asked_for = gathers || is_fed || caught.call.as_ref().is_some_and(facts::asks_to_keep);
     Some(if handed_over || asked_for || facts::keeps_as_documented(package) {
         Line::Users { user, library: Some(library) }
     } else {

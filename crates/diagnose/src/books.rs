@@ -156,7 +156,10 @@ impl<'a> Books<'a, '_> {
         ];
         let assessment = Assessment::of(reasons, tracks.settings);
         let reaches_variables = total.site.is_some_and(|site| {
-            self.holders.iter().any(|it| it.track.holder.path.root != Root::Native && is_fed_by(it, site))
+            let is_alike = |it: &Judged<'_>| it.track.allocated().is_some_and(|own| own.native == site.native);
+            self.holders
+                .iter()
+                .any(|it| it.track.holder.path.root != Root::Native && is_fed_by(it, site) && is_alike(it))
         });
         Residual { space: self.space, rate, growth, window, site: total.site, reaches_variables, assessment }
     }

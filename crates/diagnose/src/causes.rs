@@ -4,6 +4,7 @@ use leakline_report::Kind;
 
 use crate::assess::Source;
 use crate::assess::resources::Resource;
+use crate::books::Residual;
 use crate::judge::Cause;
 use crate::process::Probed;
 use crate::space::Space;
@@ -100,4 +101,16 @@ pub(crate) fn join_by_line(causes: &mut Vec<Cause<'_>>) {
             is_lesser && whole.users_line().is_some() && whole.users_line() == part.users_line()
         });
     }
+}
+
+/// A census weighs only Python's side of a library's object. What else grows at the same line is that object's too.
+pub(crate) fn add_native_side(residual: &Residual<'_>, causes: &mut [Cause<'_>]) -> Option<()> {
+    let line = residual.site?.line().filter(|_| residual.rate > 0.0)?;
+    let is_its = |cause: &&mut Cause<'_>| {
+        let place = cause.process.locate(line);
+        let is_librarys = cause.finding.library.is_some() && !cause.holders.is_empty();
+        is_librarys && cause.space == residual.space && cause.users_line() == Some((&place.file, place.line))
+    };
+    causes.iter_mut().find(is_its)?.rate += residual.rate;
+    Some(())
 }

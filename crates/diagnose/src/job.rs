@@ -9,6 +9,7 @@ use leakline_recording::{Error, Invocation, Stream, folder};
 use rayon::prelude::*;
 
 use crate::process::Probed;
+use crate::rounds;
 
 /// The watcher's readings of one launch are thinned to this many.
 const MOST_SURVEYS: usize = 512;
@@ -135,7 +136,10 @@ impl Job {
     }
 
     pub(crate) fn steps(&self) -> u64 {
-        self.leader().map_or(0, |it| it.stream.end.as_ref().and_then(|end| end.stopped).unwrap_or(it.steps))
+        let Some(leader) = self.leader() else { return 0 };
+        let is_fellow = |it: &&Probed| it.id.parent == leader.id.parent && it.id.rank.is_none() && rounds::serves(it);
+        let requests: u64 = self.processes.iter().filter(is_fellow).map(|it| it.steps).sum();
+        leader.stream.end.as_ref().and_then(|end| end.stopped).unwrap_or(leader.steps.max(requests))
     }
 
     pub(crate) fn launch_of(&self, process: &Probed) -> Option<&Stream> {

@@ -143,6 +143,9 @@ pub(crate) fn process<'a>(process: &'a Probed, settings: &'a Settings) -> Judgem
     }
     causes::join_recompiles(tracks, &mut causes);
     causes::join_by_line(&mut causes);
+    for residual in residuals.iter().filter(|it| it.assessment.outcome == Outcome::Explained) {
+        causes::add_native_side(residual, &mut causes);
+    }
 
     let doubts = (residuals
         .iter()

@@ -8,7 +8,7 @@ use crate::job::Job;
 use crate::judge::{self, Cause, Remark};
 use crate::process::Probed;
 use crate::step_loop::Window;
-use crate::{Settings, forecast, words};
+use crate::{Settings, forecast, rounds, words};
 
 pub(crate) struct Merged<'a> {
     /// Largest first.
@@ -85,6 +85,14 @@ fn pace(helper: &Probed, main: &Probed, window: Window) -> f64 {
     if steps(main) >= 2.0 && steps(helper) > 0.0 { steps(helper) / steps(main) } else { 1.0 }
 }
 
+/// A server's workers share its requests, so their rates do not add up.
+fn per_request(job: &Job, group: &[Cause<'_>]) -> Option<f64> {
+    group.iter().all(|cause| rounds::serves(cause.process) && job.served_by(cause.process).is_none()).then_some(())?;
+    let workers: BTreeMap<u32, u64> = group.iter().map(|cause| (cause.process.id.pid, cause.process.steps)).collect();
+    let kept: f64 = group.iter().map(|cause| cause.rate * cause.process.steps as f64).sum();
+    Some(kept / workers.values().sum::<u64>() as f64)
+}
+
 fn merged<'a>(job: &Job, mut group: Vec<Cause<'a>>) -> Cause<'a> {
     // Workers' rates add up. Ranks' do not: each is a job of its own size, most often on a device of its own.
     let mut by_rank: BTreeMap<Option<u32>, (f64, u64)> = BTreeMap::new();
@@ -93,6 +101,7 @@ fn merged<'a>(job: &Job, mut group: Vec<Cause<'a>>) -> Cause<'a> {
         *sums = (sums.0 + cause.rate, sums.1.saturating_add(cause.finding.proven_bytes.unwrap_or(0)));
     }
     let (rate, proven) = by_rank.values().copied().max_by(|one, other| one.0.total_cmp(&other.0)).unwrap_or_default();
+    let rate = per_request(job, &group).unwrap_or(rate);
     let ranks: Vec<u32> = by_rank.keys().flatten().copied().collect();
     let mut pids: Vec<_> = group.iter().map(|cause| (&cause.process.id.launch, cause.process.id.pid)).collect();
     pids.sort_unstable();

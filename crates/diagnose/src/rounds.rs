@@ -53,11 +53,15 @@ fn unit(head: &Frame) -> Option<&'static str> {
     targets.iter().filter_map(Expr::as_name_expr).find_map(|name| facts::round_named(&name.id))
 }
 
+/// Whether the process's steps are requests.
+pub(crate) fn serves(process: &Probed) -> bool {
+    process.main_loop().is_some_and(|main| main.within.iter().any(|package| facts::serves_requests(package)))
+}
+
 /// What one of the process's steps is, if it has a better name than that.
 pub(crate) fn of_a_step(process: &Probed) -> Option<Round> {
     let main = process.main_loop()?;
-    let serves = main.within.iter().any(|package| facts::serves_requests(package));
-    let unit = serves.then_some(REQUEST).or_else(|| unit(main.head.as_ref()?))?;
+    let unit = serves(process).then_some(REQUEST).or_else(|| unit(main.head.as_ref()?))?;
     // With no loop inside it, an epoch is one pass of the model, which everyone calls a step.
     (unit != "epoch").then_some(Round { unit, steps: 1.0 })
 }

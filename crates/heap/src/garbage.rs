@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use leakline_recording::{Cycle, Garbage, Hop};
+use leakline_recording::{Cycle, Frame, Garbage, Hop};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +23,8 @@ pub struct FoundGarbage {
     pub attributes: Vec<String>,
     /// The libraries' files that define the classes on the cycle.
     pub library_files: Vec<String>,
+    /// Where a library's function on the cycle is defined.
+    pub library_function: Option<Frame>,
 }
 
 pub(crate) fn find(heap: &Heap<'_, impl Object>, setting: &Setting<'_>) -> Option<FoundGarbage> {
@@ -37,10 +39,11 @@ pub(crate) fn find(heap: &Heap<'_, impl Object>, setting: &Setting<'_>) -> Optio
         into.entry(edge.to).or_default().push(edge);
     }
     let edges = cycle_above(heaviest, &into).unwrap_or_default();
-    let line = edges.iter().filter(|edge| heap[edge.to].class == Class::Function).find_map(|edge| {
-        let frame = heap[edge.to].object?.function()?.defined;
-        setting.origins.library(&frame.file).is_none().then_some(frame)
-    });
+    let functions = edges.iter().filter(|edge| heap[edge.to].class == Class::Function);
+    let (users, librarys): (Vec<Frame>, Vec<Frame>) = functions
+        .filter_map(|edge| Some(heap[edge.to].object?.function()?.defined))
+        .partition(|frame| setting.origins.library(&frame.file).is_none());
+    let line = users.into_iter().next();
     let attribute = |edge: &Edge| match names::hop(heap, *edge, false) {
         Some(Hop::Name(name)) => Some(name),
         _ => None,
@@ -54,9 +57,14 @@ pub(crate) fn find(heap: &Heap<'_, impl Object>, setting: &Setting<'_>) -> Optio
         |edge: &Edge| heap.program.module(&heap[edge.to].object?.kind_module()?)?.item("__file__")?.text();
     let is_librarys = |file: &String| setting.origins.library(file).is_some();
     Some(FoundGarbage {
+        library_function: librarys.into_iter().next(),
         library_files: edges.iter().take(4 * LONGEST_SHOWN).filter_map(file_of_class).filter(is_librarys).collect(),
         garbage: Garbage { bytes, cycle, collector_off: setting.collector_off, ..Garbage::default() },
-        site: heap.payloads.get(&heaviest).and_then(|payload| payload.site),
+        site: heap
+            .payloads
+            .get(&heaviest)
+            .and_then(|payload| payload.site)
+            .or_else(|| Some(heap.buffer(heaviest)?.site)),
         attributes: direct.iter().chain(&indirect).filter_map(attribute).collect(),
     })
 }

@@ -13,6 +13,8 @@ use crate::walk::Walker;
 
 /// Where an object may start in its block: at once, after the collector's header, or after a dict's place too.
 const HEADERS: [usize; 3] = [0, 16, 32];
+/// Fewer may be a step's temporaries, which only a stack of values refers to.
+const LEAST_OBJECTS: usize = 3;
 const MOST_REPORTED: usize = 4;
 
 #[derive(Serialize, Deserialize)]
@@ -33,12 +35,15 @@ pub(crate) fn find<O: Object>(walker: &Walker<'_, O>) -> Vec<FoundOrphans> {
     if !unseen.is_empty() {
         drop_those_held_silently(walker, &mut unseen);
     }
-    let mut groups: BTreeMap<(SiteId, usize), Orphans> = BTreeMap::new();
-    for Unseen { object, block } in unseen.into_values() {
-        let new = || Orphans { site: block.site, type_name: object.kind_name(), bytes: 0 };
-        groups.entry((block.site, object.kind_address())).or_insert_with(new).bytes += block.bytes;
+    let mut groups: BTreeMap<(SiteId, usize), Vec<Unseen<O>>> = BTreeMap::new();
+    for it in unseen.into_values() {
+        groups.entry((it.block.site, it.object.kind_address())).or_default().push(it);
     }
-    let mut found: Vec<_> = groups.into_iter().map(|((_, kind), orphans)| FoundOrphans { orphans, kind }).collect();
+    let sum = |((site, kind), all): ((SiteId, usize), Vec<Unseen<O>>)| {
+        let (type_name, bytes) = (all[0].object.kind_name(), all.iter().map(|it| it.block.bytes).sum());
+        FoundOrphans { orphans: Orphans { site, type_name, bytes }, kind }
+    };
+    let mut found: Vec<_> = groups.into_iter().filter(|(_, all)| all.len() >= LEAST_OBJECTS).map(sum).collect();
     found.sort_by_key(|it| std::cmp::Reverse(it.orphans.bytes));
     found.truncate(MOST_REPORTED);
     found

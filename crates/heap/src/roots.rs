@@ -23,6 +23,8 @@ enum Precedence {
     /// What an interactive shell keeps on the user's behalf: results, and the last error.
     Remembered,
     Library,
+    /// The frames that start each thread lead to all that it has, by the longest way.
+    Threading,
 }
 
 struct Variable<O> {
@@ -104,11 +106,13 @@ fn add_frames<O: Object>(
         let library = walker.setting.origins.library_of(&frame.file, &frame.function);
         let (user, is_ours) = (library.is_none(), library == Some("leakline"));
         let values: Vec<Option<O>> = frame.variables.iter().filter(|_| !is_ours).map(|it| it.value).collect();
+        let of_library =
+            if frame.file.ends_with("/threading.py") { Precedence::Threading } else { Precedence::Library };
         let origin = Origin::Frame { frame, thread: thread.id, main_thread };
         let Some(owner) = walker.add_root(None, Class::Heading, origin, user) else { continue };
         walker.heap.nodes[owner as usize].position = depth as u32;
         for (value, position) in values.into_iter().zip(0..).filter_map(|(value, position)| Some((value?, position))) {
-            let precedence = if user { precedence_of(walker.sorts.of(value).class) } else { Precedence::Library };
+            let precedence = if user { precedence_of(walker.sorts.of(value).class) } else { of_library };
             variables.push(Variable { precedence, owner, position, value });
         }
     }

@@ -160,6 +160,7 @@ fn suspect<O: Object>(heap: &Heap<'_, O>, group: &Group<'_>, setting: &Setting<'
         inside[to as usize] && inside[from as usize] && heap.ancestry(from).skip(1).take(64).any(|it| it == to)
     };
     let is_native = holder.kind == HolderKind::Native;
+    holder.is_in_users_reach = heap[top].user;
     holder.library = owners::library(heap, top, setting.origins);
     holder.looped_at = holder.library.as_ref().and_then(|_| owners::looped_at(heap, top, setting.origins));
     let holds_cycles = !is_native && heap.other_edges.iter().filter(loops_back).any(|edge| !tops.contains(&edge.to));

@@ -154,7 +154,7 @@ impl Catcher {
         let entered = usize::from(event == TraceEvent::Call);
         let keeping = Thread::with_gil(gil, |thread| {
             let thread = thread?;
-            let (id, next) = (thread.id(), thread.frames().nth(usize::from(event == TraceEvent::Return)));
+            let (id, next) = (thread.id(), thread.frames().nth(usize::from(event.is_return())));
             let ran = std::mem::replace(&mut tracing.ran, next.map(|it| Ran { thread: id, place: it.place() }));
             tracing.newest_thread = tracing.newest_thread.max(id);
             // If another thread ran in between, with a tracer or without, the change may be its work.

@@ -175,9 +175,17 @@ impl Investigator {
             ledger.trace_sites(&growing_sites);
             traces
         })?;
-        let threads = threads::busiest(gil, self.books);
-        let record =
-            Investigation { micros: start, since, complete, sites, traces, threads, ..Investigation::default() };
+        let (threads, busiest) = (threads::busiest(gil, self.books), self.books.with(Ledger::take_busiest_site)?);
+        let record = Investigation {
+            micros: start,
+            since,
+            complete,
+            sites,
+            busiest,
+            traces,
+            threads,
+            ..Investigation::default()
+        };
         let steps = moment.ticks - last.map_or(0, |last| last.moment.ticks);
         let mut begun = Begun {
             moment,

@@ -6,6 +6,7 @@
 use leakline_heap::package_of;
 use leakline_ledger::Books;
 use leakline_runtime::listener::TraceEvent;
+use leakline_runtime::peek;
 use leakline_runtime::python::{FrameSnapshot, Place, Scope};
 use leakline_steps::classify::{Origins, STANDARD_LIBRARY};
 use rustc_hash::FxHashMap;
@@ -18,6 +19,7 @@ use crate::visible;
 const VISITS: u8 = 3;
 /// An object with more references than this is a constant of the program's, and no item of a step's.
 const POPULAR: u32 = 32;
+const MOST_RESULTS: usize = 2048;
 
 /// A line that is running, and the references that were missing as it began, by the object's address.
 struct Open {
@@ -54,6 +56,14 @@ impl Takers {
     ) -> Option<Place> {
         let is_here = |open: &Open| (open.thread, open.place.frame) == (thread, now.frame);
         let ended = self.open.iter().rposition(is_here).map(|at| self.open.remove(at));
+        // What a callback returns to native code is never in the sight of the function that called that.
+        if let (TraceEvent::Return(result), Some(caller)) =
+            (event, self.open.iter_mut().rfind(|it| it.thread == thread))
+            && caller.missing.len() < MOST_RESULTS
+            && references(result, self.kind).is_some()
+        {
+            caller.missing.entry(result).or_insert(0);
+        }
         let begins = event == TraceEvent::Other
             && self.takings.get(&(now.code, now.offset)) != Some(&None)
             && self.functions.get(&now.code) != Some(&false);
@@ -77,11 +87,18 @@ impl Takers {
     }
 
     fn has_proved(&mut self, ended: &Open, missing: &FxHashMap<usize, i64>) -> bool {
-        let has_taken = ended.missing.iter().any(|(object, before)| missing.get(object) > Some(before));
+        let now = |object: usize| missing.get(&object).copied().or_else(|| references(object, self.kind));
+        let has_taken = ended.missing.iter().any(|(&object, &before)| now(object) > Some(before));
         let takings = self.takings.entry((ended.place.code, ended.place.offset)).or_insert(Some(0));
         *takings = takings.filter(|_| has_taken).map(|count| count.saturating_add(1));
         *takings == Some(VISITS)
     }
+}
+
+/// The count of the object at `address`, unless that has been freed or has another type than `kind`.
+fn references(address: usize, kind: usize) -> Option<i64> {
+    let count = peek::word(address).filter(|&count| (1..POPULAR as usize).contains(&count))?;
+    (peek::word(address + size_of::<usize>())? == kind).then_some(count as i64)
 }
 
 /// The first third-party package that a line of the calling thread's innermost function names.

@@ -120,7 +120,9 @@ impl Ledger {
         let site = self.site_of_caller(source, in_operator);
         self.tally(site, bytes as i64);
         self.allocated += bytes;
-        if self.sites.tallies[site as usize].is_traced && self.trace(site) {
+        let tally = &mut self.sites.tallies[site as usize];
+        tally.turnover += bytes;
+        if tally.is_traced && self.trace(site) {
             self.awaits_native_stack = Some(address);
         }
         match self.blocks.insert(address, Block { bytes, site, epoch: self.epoch }) {

@@ -21,7 +21,7 @@ mod youth;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use leakline_recording::{DeviceGauge, End, Live, Record, Site, Writer};
+use leakline_recording::{DeviceGauge, End, Live, Memory, Record, Site, Writer};
 use leakline_runtime::hooks::pymalloc;
 use leakline_runtime::mode::{self, Mode};
 use leakline_runtime::{counters, fault};
@@ -176,6 +176,15 @@ impl Ledger {
     /// The sites whose live bytes differ most from `earlier`, which `live_by_site` gave, with that as their `bytes`.
     pub fn changed_sites(&self, earlier: &[i64]) -> Vec<Site> {
         self.largest_sites(32, |id, tally| tally.live - earlier.get(id).unwrap_or(&0))
+    }
+
+    /// The site that has asked `malloc` for the most since this was last called.
+    pub fn take_busiest_site(&mut self) -> Option<Site> {
+        let from_malloc = |tally: &Tally| matches!(tally.memory(), Memory::Heap | Memory::Tensor);
+        let busiest =
+            self.largest_sites(1, |_, tally| if from_malloc(tally) { tally.turnover as i64 } else { 0 }).pop();
+        self.sites.tallies.iter_mut().for_each(|tally| tally.turnover = 0);
+        busiest
     }
 
     /// Notes that an investigation begins. Every block that is alive now is older than the epoch that is returned.

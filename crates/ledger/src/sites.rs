@@ -41,6 +41,8 @@ pub(super) struct Tally {
     lines: (u32, u32),
     pub(super) live: i64,
     pub(super) at_peak: i64,
+    /// The bytes that it has allocated since the last investigation.
+    pub(super) turnover: u64,
 }
 
 impl Tally {
@@ -94,7 +96,7 @@ impl Sites {
             let lines = backward.map_or_else(|| (line(user), line(leaf)), |(_, lines)| lines);
             let by_lines = Key { user: (key.user.0, lines.0), leaf: (key.leaf.0, lines.1), ..key };
             *self.ids_by_lines.entry(by_lines).or_insert_with(|| {
-                self.tallies.push(Tally { key, is_traced: false, lines, live: 0, at_peak: 0 });
+                self.tallies.push(Tally { key, is_traced: false, lines, live: 0, at_peak: 0, turnover: 0 });
                 self.tallies.len() as SiteId - 1
             })
         });

@@ -108,6 +108,8 @@ pub struct Investigation {
     pub garbage: Option<Garbage>,
     pub stores: Vec<Store>,
     pub sites: Vec<Site>,
+    /// The site that has allocated the most since the census before, whether or not that is still alive.
+    pub busiest: Option<Site>,
     /// The whole stacks of the sites that grew the most.
     pub traces: Vec<SiteTrace>,
     /// Objects that are alive though nothing was found to refer to them, most bytes first.
@@ -235,6 +237,8 @@ pub struct Holder {
     pub line: Option<Frame>,
     /// The user's loop over the iterator that it belongs to.
     pub looped_at: Option<Frame>,
+    /// Whether the user's variables lead to it.
+    pub is_in_users_reach: bool,
     /// The package whose object or module it is a part of. None if it is the user's own.
     pub library: Option<String>,
     /// Where most of its memory was allocated.

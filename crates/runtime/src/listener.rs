@@ -73,8 +73,15 @@ pub struct DeviceTotals {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum TraceEvent {
     Call,
-    Return,
+    /// With the address of the result, or zero.
+    Return(usize),
     Other,
+}
+
+impl TraceEvent {
+    pub fn is_return(self) -> bool {
+        matches!(self, Self::Return(_))
+    }
 }
 
 /// Unless a method is given the GIL, it is called in the middle of an allocation, in any thread. No method may panic.

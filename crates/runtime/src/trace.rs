@@ -118,7 +118,7 @@ unsafe extern "C" fn trace(
     let foreign = if is_foreign_thread { FOREIGN_FUNCTION.load(Relaxed) } else { 0 };
     let kind = match event {
         CALL => TraceEvent::Call,
-        RETURN => TraceEvent::Return,
+        RETURN => TraceEvent::Return(value as usize),
         _ => TraceEvent::Other,
     };
     // SAFETY: a trace function is called with the GIL. `stop` may let go of the argument, so it is kept alive until
@@ -128,7 +128,7 @@ unsafe extern "C" fn trace(
         ffi::Py_IncRef(argument);
         if !mode::is(Mode::On) || listener::tell(|it| it.traced(gil, kind)) != Some(true) {
             stop(gil);
-        } else if kind == TraceEvent::Return {
+        } else if kind.is_return() {
             unbound::spare_resize(gil);
         }
         let result = match foreign {

@@ -314,7 +314,13 @@ impl Loops {
         let does_the_work = |&child: &LoopId| {
             let child = &self[child];
             let rounds = if entry.user { turns } else { entry.busy_turns };
-            child.user && child.busy_turns >= 2 * rounds && 2 * entry.blocks.saturating_sub(child.blocks) < rounds
+            // Many short bursts, or many calls of a function with a loop of its own, are batches and their items.
+            let most_items = if child.place.0 == entry.place.0 { SHORT } else { SHORT * SHORT };
+            let is_batch = entry.user && turns >= 2 * SHORT && child.turns <= most_items * turns;
+            !is_batch
+                && child.user
+                && child.busy_turns >= 2 * rounds
+                && 2 * entry.blocks.saturating_sub(child.blocks) < rounds
         };
         let counts_epochs = turns > 0 && !entry.is_calls() && entry.children.iter().any(does_the_work);
         let is_long = runs_user_code && entry.within & FETCH == 0 && turns >= SHORT;

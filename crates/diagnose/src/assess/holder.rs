@@ -164,6 +164,7 @@ fn judge_one<'a>(tracks: &'a Tracks<'a>, track: &'a HolderTrack<'a>) -> Judged<'
         super::by_its_loop(tracks, course, growth).filter(|_| kind != Kind::Graph),
         super::too_small(tracks, if least_rate_is_waived { f64::MAX } else { rate }, growth, thresholds.least_growth),
         replaced(tracks, track, &witnesses, window),
+        is_in_flight(track, source).then(|| Reason::new(Rule::Replaced, holder.bytes as f64)),
         (space == Space::Shared).then(|| super::in_page_cache(tracks, course, growth)).flatten(),
         is_borrowed(tracks, track, space, rate).then(|| Reason::new(Rule::InPageCache, growth)),
     ];
@@ -204,6 +205,17 @@ fn measure<'a>(track: &'a HolderTrack<'a>, witnesses: &[Witness<'a>], since: f64
         by_censuses.steps *= (by_censuses.rate(space) / site.rate).max(1.0 / by_censuses.steps);
     }
     by_items.and_then(|rise| Measure::by_items(track, since, rise.rate)).unwrap_or(by_censuses)
+}
+
+/// How much a pool's threads have in hand depends on the moment. A thread's variable counts only if one and the same
+/// object is seen to grow again, or if its length or its graph vouches for it.
+fn is_in_flight(track: &HolderTrack<'_>, source: Source) -> bool {
+    let holder = track.holder;
+    let again =
+        track.sightings().filter(|(_, it)| !it.is_new && it.members == 1 && it.owner == holder.owner).count() > 1;
+    let is_vouched_for = again || holder.chained || matches!(source, Source::Items | Source::Threads);
+    let is_variable = holder.path.hops.len() == 1 || !holder.is_in_users_reach;
+    track.is_in_side_thread() && is_variable && holder.kind != HolderKind::Collection && !is_vouched_for
 }
 
 /// A value of random size, or another thread's work in flight, is often larger at each census, since it is new highs that

@@ -1,6 +1,6 @@
 //! Resident memory that grows though no live block does.
 
-use leakline_recording::{Gauge, HolderKind};
+use leakline_recording::{Gauge, HolderKind, Site};
 
 use super::holder::Judged;
 use super::{Assessment, Reason, Rule, Source};
@@ -13,6 +13,8 @@ use crate::{facts, ledger};
 pub(crate) enum Part<'a> {
     /// Freed, and pinned between the small blocks that a holder keeps.
     Fragments(Option<&'a Judged<'a>>),
+    /// Freed and not used again, though nothing was seen to pin it. The site is the one that allocates the most.
+    Unused(&'a Site),
     /// Mapped by a library, past `malloc`.
     Mapped,
     /// Copied from the parent, by reading the objects in a container.
@@ -76,7 +78,7 @@ pub(crate) fn judge<'a>(tracks: &'a Tracks<'a>, holders: &'a [Judged<'a>], live_
     all.into_iter().flatten().collect()
 }
 
-fn fragments<'a>(tracks: &Tracks<'_>, holders: &'a [Judged<'a>], live_rate: f64) -> Option<Drift<'a>> {
+fn fragments<'a>(tracks: &Tracks<'a>, holders: &'a [Judged<'a>], live_rate: f64) -> Option<Drift<'a>> {
     let thresholds = tracks.thresholds;
     let risen = risen(tracks, |gauge| Some(gauge.resident.anonymous as f64 - gauge.live.host() as f64))?;
     let freed = tracks.gauge_change(risen.window, |gauge| Some(gauge.malloc?.1 as f64))?;
@@ -90,14 +92,16 @@ fn fragments<'a>(tracks: &Tracks<'_>, holders: &'a [Judged<'a>], live_rate: f64)
     let survivors = holders.iter().find(pins);
     let resident = tracks.process.gauges(risen.window).last()?.resident.anonymous as f64;
     let is_most_of_the_process = risen.rise.growth > resident * thresholds.most_of;
+    let busiest = tracks.comparisons(risen.window).next_back().and_then(|it| it.busiest.as_ref());
+    let unused = busiest.filter(|_| survivors.is_none() && is_most_of_the_process);
     let reasons = [
         risen.small_if(tracks, thresholds.least_drift_rate, thresholds.least_drift),
         // A leak leaves holes behind it too, and they go when it does.
         (risen.rise.rate < thresholds.same_rate * live_rate).then(|| risen.reason(Rule::InTheBooks)),
-        survivors.is_none().then(|| risen.reason(Rule::NoCause)),
+        (survivors.is_none() && unused.is_none()).then(|| risen.reason(Rule::NoCause)),
         (survivors.is_none() && !is_most_of_the_process).then(|| risen.reason(Rule::Reusable)),
     ];
-    Some(risen.judged(tracks, Part::Fragments(survivors), reasons))
+    Some(risen.judged(tracks, unused.map_or(Part::Fragments(survivors), Part::Unused), reasons))
 }
 
 fn mapped<'a>(tracks: &Tracks<'_>, live_rate: f64) -> Option<Drift<'a>> {

@@ -108,6 +108,10 @@ impl<'a> HolderTrack<'a> {
         self.sightings().rev().find_map(|(_, holder)| holder.allocated.as_ref())
     }
 
+    pub(crate) fn is_in_side_thread(&self) -> bool {
+        matches!(self.holder.path.root, Root::Frame { side_thread: true, .. })
+    }
+
     fn has_key(&self, key: &str) -> bool {
         self.sightings().any(|(_, holder)| holder.key == key)
     }

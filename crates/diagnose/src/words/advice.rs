@@ -226,6 +226,10 @@ pub(super) fn unheld(site: Option<&Site>, kind: Kind, release: Option<&Library>)
             "This line gets memory from `malloc` through a foreign function call, and it is not passed to `free`.",
             "Free each block when you are done with it, or use a buffer that Python owns, such as `ctypes.create_string_buffer`.",
         ),
+        (Kind::Fragmentation, _) => Words::new(
+            "Large blocks are freed, but malloc neither uses their space again nor returns it, most likely because small blocks that live on lie between them.",
+            "Set `MALLOC_MMAP_THRESHOLD_=131072` in the environment, so that large blocks go back to the system. If a library makes them, try a newer release too.",
+        ),
         (Kind::Native, _) => Words::new(
             format!(
                 "{} allocates this and does not free it. It may be a leak or a cache in that library.",

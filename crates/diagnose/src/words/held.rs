@@ -1,6 +1,6 @@
 //! The finding for growth that has a holder.
 
-use leakline_recording::{HolderKind, Link, Path, Root, Site};
+use leakline_recording::{HolderKind, Link, Path, Site};
 use leakline_report::{Finding, Hop, Kind, units};
 
 use super::{SELDOM, advice, bytes, stacks, step_name, stores, unheld};
@@ -25,7 +25,7 @@ pub(crate) fn cause<'a>(process: &'a Probed, tracks: &Tracks<'_>, family: &[&Jud
     cause.keeper = keeper.or(owner).map(str::to_owned);
     cause.is_users = owner.is_none() && track.holder.kind != HolderKind::Native;
     let is_threads = |name: &String| name == "Thread";
-    cause.is_in_threads = matches!(track.holder.path.root, Root::Frame { side_thread: true, .. })
+    cause.is_in_threads = track.is_in_side_thread()
         || track.holder.path.hops.first().and_then(leakline_recording::Hop::name) == Some("threading")
         || track.holder.through.iter().any(is_threads);
     cause.round = rounds::once_in_each(process, Some(items_each(first, &track.holder.path)));

@@ -37,24 +37,27 @@ pub(super) fn words(track: &HolderTrack<'_>, name: &str, library: &Library, is_a
             format!("{library} adds to {name} at each {called}, and keeps that until it is told to let go."),
             format!("Call {undo} when you are done with it."),
         ),
+        (Some(call), None) if facts::asks_to_keep(call) => Words::new(
+            format!("{library} keeps what each {called} gives it, in {name}."),
+            format!("Make this call once, or look in the documentation of {} for a way to undo it.", library.name),
+        ),
         _ => Words::new(
-            format!("{name} belongs to {library}, and gains more each time that this line runs."),
             format!(
-                "Run this line once and reuse its result, or look in the documentation of {} for a way to release it. A newer release may not keep it.",
-                library.name
+                "{name} belongs to {library}, and gains more each time that this line runs. That may be a cache or a leak."
+            ),
+            format!(
+                "Look in the documentation of {} for a way to limit or release it, or try a newer release. Until then, {}.",
+                library.name,
+                stopgap(track)
             ),
         ),
     }
 }
 
 fn stopgap(track: &HolderTrack<'_>) -> String {
-    let path = &track.holder.path;
-    let is_variable = matches!(path.root, Root::Frame { .. }) && track.holder.library.is_some();
-    let is_users = track.caught.is_some_and(|caught| {
-        let mut users = caught.trace.frames.iter().filter(|frame| frame.library.is_none());
-        users.any(|frame| matches!(&path.root, Root::Frame { function, .. } if *function == frame.function))
-    });
-    match path.hops.first().and_then(Hop::name).filter(|_| is_variable && is_users) {
+    let holder = track.holder;
+    let is_local = matches!(holder.path.root, Root::Frame { .. }) && holder.is_in_users_reach;
+    match holder.path.hops.first().and_then(Hop::name).filter(|_| is_local) {
         Some(variable) => format!("make a new `{variable}` now and then"),
         None => "do this work in a process that is restarted now and then".to_owned(),
     }

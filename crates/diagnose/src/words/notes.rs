@@ -1,6 +1,6 @@
 //! What is said of growth that is no finding.
 
-use leakline_recording::Blind;
+use leakline_recording::{Blind, HolderKind};
 use leakline_report::{Note, units};
 
 use super::{bytes, memory};
@@ -27,9 +27,11 @@ pub(crate) fn of(
         remarks.push(remark(Topic::Inputs, text.to_owned()));
     }
     let is_in_a_leak = |it: &&Judged<'_>| {
-        holders
-            .iter()
-            .any(|leak| leak.assessment.outcome == Outcome::Leak && is_inside(leak.track.holder, it.track.holder))
+        holders.iter().filter(|leak| leak.assessment.outcome == Outcome::Leak).map(|leak| leak.track.holder).any(
+            |leak| {
+                is_inside(leak, it.track.holder) || (leak.kind == HolderKind::Threads && it.track.is_in_side_thread())
+            },
+        )
     };
     remarks.extend(holders.iter().filter(|it| !is_in_a_leak(it)).filter_map(|judged| about_holder(tracks, judged)));
     let is_large = |growth: f64| growth >= tracks.thresholds.worth_a_note;
@@ -41,9 +43,9 @@ pub(crate) fn of(
             format!("{what} grew by {grown} and has been level since: not a leak."),
         ));
     }
-    for drift in
-        drifts.iter().filter(|it| matches!(it.part, Part::Fragments(_)) && it.assessment.outcome == Outcome::Bounded)
-    {
+    for drift in drifts.iter().filter(|it| {
+        matches!(it.part, Part::Fragments(_) | Part::Unused(_)) && it.assessment.outcome == Outcome::Bounded
+    }) {
         let text = format!(
             "{} was freed but is kept by malloc for reuse. It counts as used in `top`, and is not a leak.",
             bytes(drift.rise.growth)

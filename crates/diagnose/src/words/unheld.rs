@@ -1,6 +1,6 @@
 //! The findings for growth that no variable holds.
 
-use leakline_recording::{Caught, Memory, Orphans, Site};
+use leakline_recording::{Caught, Frame, Memory, Orphans, Site};
 use leakline_report::{Hop, Kind};
 
 use super::{advice, bytes, held, stacks, stores};
@@ -31,12 +31,26 @@ pub(crate) fn garbage<'a>(process: &'a Probed, pile: &Pile<'_>) -> Cause<'a> {
     finding.allocated_at = garbage.allocated.as_ref().and_then(Site::line).map(|it| process.locate(it));
     let line = garbage.cycle.as_ref().and_then(|cycle| cycle.line.as_ref());
     let (package, closing) = (line.and_then(|it| it.library.as_deref()), line.map(|frame| process.locate(frame)));
-    let label = if package.is_none() && closing.is_some() {
-        finding.location = closing;
-        "closes the cycle"
-    } else {
-        (finding.location, finding.library_location) = (finding.allocated_at.clone().or(closing.clone()), closing);
-        "allocates what the cycle keeps"
+    let trace = garbage.allocated.as_ref().and_then(|site| blame::trace(process, site)).map(|it| &it.trace);
+    trace.inspect(|trace| stacks::fill(process, trace, finding));
+    // The user's call into the library that closes the cycle is the one that makes it.
+    let enters = |pair: &&[Frame]| pair[0].library.is_none() && pair[1].library.as_deref() == package;
+    let call = trace.and_then(|trace| trace.frames.windows(2).rfind(enters)).filter(|_| package.is_some());
+    let call =
+        call.map(|pair| process.locate(&pair[0])).or_else(|| finding.allocated_at.clone().filter(|_| trace.is_none()));
+    let label = match (closing, call) {
+        (closing @ Some(_), call @ Some(_)) if package.is_some() => {
+            (finding.location, finding.library_location) = (call, closing);
+            "leaves a cycle behind"
+        }
+        (closing @ Some(_), _) => {
+            finding.location = closing;
+            "closes the cycle"
+        }
+        (None, _) => {
+            finding.location.clone_from(&finding.allocated_at);
+            "allocates what the cycle keeps"
+        }
     };
     finding.label = Some(label.to_owned());
     finding.proven_bytes = garbage.collected.map(|freed| freed as u64);
@@ -165,6 +179,15 @@ pub(crate) fn drift<'a>(process: &'a Probed, tracks: &Tracks<'_>, drift: &Drift<
                 "freed memory grew by {grown} while `{name}` gained {gain} a step; releasing it cannot show what it pins"
             );
             by(Kind::Fragmentation, survivors.track, "keeps a small block among the large ones that are freed", proof)
+        }
+        Part::Unused(site) => {
+            let mut cause = new(Kind::Fragmentation);
+            allocated_by(Some(site), &mut cause);
+            cause.set_keeper(site.library.as_deref());
+            cause.finding.label = Some("allocates and frees the most".to_owned());
+            cause.finding.proof =
+                Some(format!("freed memory grew by {}, and what pins it was not found", bytes(drift.rise.growth)));
+            cause
         }
         Part::Copied(container) => {
             let (container, rate) = (container?, bytes(resident::copied_per_step(container?)));
