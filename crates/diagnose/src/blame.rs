@@ -1,6 +1,8 @@
 //! Which holders are one cause, which line to change, and what the proof showed.
 
-use leakline_recording::{Frame, Holder, HolderKind, Investigation, Orphans, Site, SiteTrace, Store, StoreKind};
+use leakline_recording::{
+    Caught, Frame, Holder, HolderKind, Investigation, Orphans, Site, SiteTrace, Store, StoreKind,
+};
 use ruff_python_ast::visitor::{self, Visitor};
 use ruff_python_ast::{Expr, Stmt};
 
@@ -84,8 +86,10 @@ pub(crate) fn line<'a>(process: &Probed, track: &HolderTrack<'a>) -> Option<Line
     let is_users_loop = process.main_loop().and_then(|it| it.head.as_ref()).is_none_or(|head| head.library.is_none());
     let handed_over = made.is_some_and(|made| is_users_loop || made.function == user.function);
     let gathers = facts::gathers_results(holder) && holder.graph_growth < holder.storage_growth.total().max(1);
+    let is_own_table = holder.through.iter().any(|name| name == "dict")
+        && caught.trace.frames.last().is_some_and(|innermost| innermost.library == library.library);
     // A table in an object of the user's fills with the data that the user feeds that object.
-    let is_fed = holder.is_in_users_reach && is_users_loop && holder.through.iter().any(|name| name == "dict");
+    let is_fed = holder.is_in_users_reach && is_users_loop && is_own_table;
     let asked_for = gathers || is_fed || caught.call.as_ref().is_some_and(facts::asks_to_keep);
     Some(if handed_over || asked_for || facts::keeps_as_documented(package) {
         Line::Users { user, library: Some(library) }
@@ -122,6 +126,11 @@ pub(crate) fn orphans<'a>(tracks: &Tracks<'a>, window: Window, site: &Site, rate
     let latest = tracks.comparisons(window).rfind(|it| it.complete)?;
     let gained = rate * (process.step_at(latest.micros) - process.step_at(window.from));
     latest.orphans.iter().find(|it| is_same_line(it.site) && it.bytes as f64 * tracks.thresholds.same_rate > gained)
+}
+
+/// The line that was seen to take references to them.
+pub(crate) fn taker<'a>(process: &'a Probed, orphans: &Orphans) -> Option<&'a Caught> {
+    process.stream.caught.iter().rfind(|it| it.key == orphans.key())
 }
 
 /// What `torch.compile` had made by the last census, if it went on recompiling until then, and how much at each step.

@@ -152,6 +152,7 @@ impl<'a> Books<'a, '_> {
             (!is_steady && rate > error).then(|| Reason::new(fitful, growth)),
             assess::by_its_loop(tracks, course, growth),
             (self.space == Space::Shared).then(|| assess::in_page_cache(tracks, course, growth)).flatten(),
+            (self.space == Space::Host).then(|| assess::resources::with_new_threads(tracks, window, growth)).flatten(),
             self.is_denied(total, window, growth).then(|| Reason::new(Rule::Small, growth)),
         ];
         let assessment = Assessment::of(reasons, tracks.settings);

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use leakline_recording::{Cycle, Frame, Garbage, Hop};
+use leakline_recording::{Callback, Cycle, Garbage, Hop};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
@@ -23,8 +23,8 @@ pub struct FoundGarbage {
     pub attributes: Vec<String>,
     /// The libraries' files that define the classes on the cycle.
     pub library_files: Vec<String>,
-    /// Where a library's function on the cycle is defined.
-    pub library_function: Option<Frame>,
+    /// A library's function that is on the cycle.
+    pub library_function: Option<Callback>,
 }
 
 pub(crate) fn find(heap: &Heap<'_, impl Object>, setting: &Setting<'_>) -> Option<FoundGarbage> {
@@ -40,10 +40,10 @@ pub(crate) fn find(heap: &Heap<'_, impl Object>, setting: &Setting<'_>) -> Optio
     }
     let edges = cycle_above(heaviest, &into).unwrap_or_default();
     let functions = edges.iter().filter(|edge| heap[edge.to].class == Class::Function);
-    let (users, librarys): (Vec<Frame>, Vec<Frame>) = functions
-        .filter_map(|edge| Some(heap[edge.to].object?.function()?.defined))
-        .partition(|frame| setting.origins.library(&frame.file).is_none());
-    let line = users.into_iter().next();
+    let (users, librarys): (Vec<Callback>, Vec<Callback>) = functions
+        .filter_map(|edge| heap[edge.to].object?.function())
+        .partition(|it| setting.origins.library(&it.defined.file).is_none());
+    let line = users.into_iter().next().map(|it| it.defined);
     let attribute = |edge: &Edge| match names::hop(heap, *edge, false) {
         Some(Hop::Name(name)) => Some(name),
         _ => None,

@@ -1,6 +1,6 @@
 //! Turns changes into suspects: what grew, how to release it, and where to catch the line that feeds it.
 
-use leakline_recording::{Bytes, Frame, Holder, HolderKind, Hop, Memory};
+use leakline_recording::{Bytes, Frame, Holder, HolderKind, Hop, Memory, Orphans};
 use serde::{Deserialize, Serialize};
 
 use crate::classes::Class;
@@ -8,6 +8,7 @@ use crate::compare::{Change, State};
 use crate::groups::{self, Group};
 use crate::names;
 use crate::native;
+use crate::orphans::FoundOrphans;
 use crate::owners;
 use crate::program::{Object, SiteId};
 use crate::releases::{self, Plan, Release};
@@ -27,8 +28,8 @@ pub struct Suspect {
     pub site: Option<SiteId>,
     /// Whether it is a tensor's gradient, which is kept by the very line that makes it.
     pub is_gradient: bool,
-    /// For what native code holds, unless that is the user's functions: the address of its typical object's type.
-    pub native_kind: Option<usize>,
+    /// For what native code holds, unless that is the user's functions: its typical object.
+    pub lost: Option<FoundOrphans>,
 }
 
 /// How many other threads than the main one are in the function that the node hangs from.
@@ -195,7 +196,10 @@ fn suspect<O: Object>(heap: &Heap<'_, O>, group: &Group<'_>, setting: &Setting<'
     let site_of = |node| heap.payloads.get(&node).and_then(|it| it.site).or_else(|| Some(heap.buffer(node)?.site));
     let site = std::iter::once(top).chain(heap.heavy_line(top)).find_map(site_of);
     let typical = heap.heavy_line(top).next().filter(|_| is_native && holder.callback.is_none() && !holder.cyclic);
-    let native_kind = typical.and_then(|node| heap[node].object).map(O::kind_address);
-    let suspect = Suspect { holder, spots, collection, site, is_gradient: heap[top].position == GRADIENT, native_kind };
+    let lost = typical.and_then(|node| heap[node].object).map(|object| FoundOrphans {
+        orphans: Orphans { type_name: object.kind_name(), bytes: holder.growth as u64, ..Orphans::default() },
+        kind: object.kind_address(),
+    });
+    let suspect = Suspect { holder, spots, collection, site, is_gradient: heap[top].position == GRADIENT, lost };
     (suspect, Plan { releases, further_releases: others.releases, holds_cycles })
 }

@@ -108,13 +108,10 @@ impl Catcher {
     fn takers(&self, findings: &Findings, steps: u64) -> Option<Takers> {
         let leading = findings.suspects.first();
         let least = leading.map_or(0, |it| it.holder.growth).max(LEAST_FOR_LONG * steps.max(1) as i64);
-        let orphans = findings.orphans.first().filter(|it| it.orphans.bytes as i64 > least);
-        let held_natively = || {
-            let native = leading.filter(|it| it.holder.growth >= least)?;
-            Some(Takers::new(native.holder.key.clone(), native.native_kind?))
-        };
-        let takers = orphans.map(|it| Takers::new(it.orphans.key(), it.kind)).or_else(held_natively);
-        takers.filter(|it| !self.caught.contains(&it.key))
+        let lost = findings.orphans.first().into_iter().chain(leading.and_then(|it| it.lost.as_ref()));
+        let takers =
+            lost.filter(|it| it.orphans.bytes as i64 >= least).map(|it| Takers::new(it.orphans.key(), it.kind));
+        takers.take(1).find(|it| !self.caught.contains(&it.key))
     }
 
     /// A thread starts without a tracer.

@@ -61,9 +61,10 @@ pub(crate) fn describe(census: Census, books: &Books, origins: &Origins, record:
             let assigned = |name: &String| source::mention(&files, name, Use::Assigned, near);
             cycle.line = found.attributes.iter().find_map(assigned).or(cycle.line.take());
             if cycle.line.is_none() {
-                let near = found.library_function.as_ref();
-                let assigned = |name: &String| source::mention(&found.library_files, name, Use::Assigned, near);
-                let line = found.attributes.iter().rev().find_map(assigned);
+                let (files, function) = (&found.library_files, found.library_function.as_ref());
+                let stored = function.and_then(|it| source::mention(files, &it.name, Use::Stored, Some(&it.defined)));
+                let assigned = |name: &String| source::mention(files, name, Use::Assigned, None);
+                let line = stored.or_else(|| found.attributes.iter().rev().find_map(assigned));
                 cycle.line = line.map(|line| Frame { library: origins.library(&line.file).map(str::to_owned), ..line });
             }
             source::fill(&mut cycle.line);

@@ -69,8 +69,7 @@ impl Takers {
             && self.functions.get(&now.code) != Some(&false);
         (event != TraceEvent::Call && (begins || ended.is_some())).then_some(())?;
         let frame = scope.own_frame(0)?;
-        let is_worth_it =
-            || !matches!(origins.library(&frame.code.file()), Some(STANDARD_LIBRARY | "torch" | "leakline"));
+        let is_worth_it = || !origins.library(&frame.code.file()).is_some_and(is_trusted);
         self.functions.entry(now.code).or_insert_with(is_worth_it).then_some(())?;
         let missing = self.missing(&frame);
         let found = ended.filter(|ended| ended.place.code == now.code && self.has_proved(ended, &missing));
@@ -108,7 +107,7 @@ pub(crate) fn package_on_line(scope: &Scope, books: &Books, origins: &Origins, l
         let slot = (0..frame.variables.len()).find(|&index| frame.code.variable_name(index).as_deref() == Some(name));
         slot.map_or_else(|| frame.globals?.item(name), |index| frame.variables[index])
     };
-    let package = |object| package_of(&program, origins, Live(object)).filter(|it| it != STANDARD_LIBRARY);
+    let package = |object| package_of(&program, origins, Live(object)).filter(|it| !is_trusted(it));
     // What stands before an opening bracket is called.
     let callees = line.split('(').rev().skip(1).collect::<Vec<_>>().into_iter().rev();
     let mut callees =
@@ -118,4 +117,9 @@ pub(crate) fn package_on_line(scope: &Scope, books: &Books, origins: &Origins, l
         let first = variable(names.next()?);
         std::iter::successors(first, |owner| owner.attributes()?.item(names.next()?)).find_map(package)
     })
+}
+
+/// These keep references in native code all the time, in caches and in graphs, and give them back.
+fn is_trusted(package: &str) -> bool {
+    [STANDARD_LIBRARY, "torch", "leakline"].contains(&package)
 }

@@ -8,6 +8,7 @@ mod codes;
 mod deep;
 mod devices;
 mod gauges;
+mod lines;
 mod looks;
 mod meters;
 mod natives;

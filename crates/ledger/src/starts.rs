@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::Ledger;
 use crate::codes::Codes;
-use crate::traces::{self, Line};
+use crate::lines::{self, Line};
 
 pub(crate) type StartId = u32;
 
@@ -31,7 +31,7 @@ impl Starts {
     }
 
     pub(crate) fn frames(&self, id: StartId, codes: &Codes) -> Vec<Frame> {
-        traces::frames(&self.stacks[id as usize], codes)
+        lines::frames(&self.stacks[id as usize], codes)
     }
 
     pub(crate) fn users_line(&self, id: StartId, codes: &Codes) -> Option<Frame> {
@@ -56,7 +56,7 @@ pub struct Started {
 
 impl Ledger {
     pub fn thread_started(&mut self, thread: ThreadHandle) {
-        let stack = Thread::with_current(|thread| thread.map(|it| traces::lines(it, &mut self.codes)));
+        let stack = Thread::with_current(|thread| thread.map(|it| lines::of(it, &mut self.codes)));
         let (starts, stack) = (&mut self.starts, stack.unwrap_or_default());
         let inherited = starts.of_this_thread().filter(|_| stack.iter().all(|line| !self.codes[line.code].user));
         match inherited.or_else(|| starts.id(stack)) {

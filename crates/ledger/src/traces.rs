@@ -1,40 +1,18 @@
 //! Whole stacks, Python's and native ones. They cost too much for every block, so only sites that grow get them.
 
-use leakline_recording::{Frame, Memory, SiteTrace, Trace};
+use leakline_recording::{Memory, SiteTrace, Trace};
 use leakline_runtime::python::Thread;
-use leakline_steps::classify::Landmark;
 use rustc_hash::FxHashMap;
 
-use crate::codes::{CodeId, Codes};
+use crate::lines::{self, Line};
 use crate::natives::Address;
 use crate::starts::StartId;
 use crate::{Ledger, SiteId};
 
-/// Of a deeper stack, the innermost frames are kept.
-const MOST_FRAMES: usize = 256;
 /// Each investigation allows this many native stacks, at some tens of microseconds each.
 const NATIVE_STACKS: u32 = 2048;
 /// A site with this many traced blocks alive has said all that it can.
 const ENOUGH_BLOCKS: usize = 256;
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Line {
-    pub(crate) code: CodeId,
-    pub(crate) number: u32,
-}
-
-/// Outermost first, from where the program begins.
-pub(crate) fn lines(thread: Thread<'_>, codes: &mut Codes) -> Vec<Line> {
-    let line = |frame: leakline_runtime::python::Frame<'_>| Line { code: codes.id(frame.code()), number: frame.line() };
-    let mut lines: Vec<Line> = thread.frames().take(MOST_FRAMES).map(line).collect();
-    lines.truncate(lines.iter().position(|line| codes[line.code].landmark == Landmark::Start).unwrap_or(MOST_FRAMES));
-    lines.reverse();
-    lines
-}
-
-pub(crate) fn frames(lines: &[Line], codes: &Codes) -> Vec<Frame> {
-    lines.iter().filter_map(|line| codes.frame(line.code, line.number)).collect()
-}
 
 struct Traced {
     lines: Vec<Line>,
@@ -61,7 +39,7 @@ impl Ledger {
     #[cold]
     pub(crate) fn trace(&mut self, site: SiteId) -> bool {
         let traced = self.traces.by_site.entry(site).or_insert_with(|| Traced {
-            lines: Thread::with_current(|thread| thread.map(|it| lines(it, &mut self.codes))).unwrap_or_default(),
+            lines: Thread::with_current(|thread| thread.map(|it| lines::of(it, &mut self.codes))).unwrap_or_default(),
             start: self.starts.of_this_thread(),
             blocks: FxHashMap::default(),
         });
@@ -93,7 +71,7 @@ impl Ledger {
         let started = traced.start.map(|id| self.starts.frames(id, &self.codes)).unwrap_or_default();
         Some(SiteTrace {
             site,
-            trace: Trace { frames: frames(&traced.lines, &self.codes), started },
+            trace: Trace { frames: lines::frames(&traced.lines, &self.codes), started },
             native: heaviest.iter().map(|&it| self.sites.natives.frame(it, &self.codes.origins)).collect(),
         })
     }

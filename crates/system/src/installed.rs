@@ -51,7 +51,9 @@ fn first_field(line: &str) -> &str {
 fn packages_of(distribution: &Path) -> BTreeSet<String> {
     // Some package managers remove the record.
     let listed = Some(record(distribution)).filter(|text| !text.is_empty());
-    let listed = listed.or_else(|| crate::read(distribution.join("top_level.txt"))).unwrap_or_default();
+    let listed = listed.or_else(|| crate::read(distribution.join("top_level.txt")));
+    let own_name = || Some(distribution.file_name()?.to_str()?.split('-').next()?.to_lowercase());
+    let listed = listed.or_else(own_name).unwrap_or_default();
     let names = listed.lines().filter_map(|line| first_field(line).split(['/', '.']).next());
     names.filter(|name| !name.is_empty()).map(str::to_owned).collect()
 }

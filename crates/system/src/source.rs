@@ -43,6 +43,7 @@ pub enum Use {
     /// As a function.
     Called,
     Passed,
+    Stored,
 }
 
 impl Use {
@@ -56,6 +57,7 @@ impl Use {
                 Self::Assigned => is_attribute && next.starts_with('=') && !next.starts_with("=="),
                 Self::Indexed => is_attribute && next.starts_with('['),
                 Self::Called => !is_declaration && next.starts_with('('),
+                Self::Stored => before.ends_with(" = ") && next.is_empty(),
                 Self::Passed => !is_declaration && next.starts_with([',', ')']),
             }
     }

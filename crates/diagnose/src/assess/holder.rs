@@ -208,12 +208,14 @@ fn measure<'a>(track: &'a HolderTrack<'a>, witnesses: &[Witness<'a>], since: f64
 }
 
 /// How much a pool's threads have in hand depends on the moment. A thread's variable counts only if one and the same
-/// object is seen to grow again, or if its length or its graph vouches for it.
+/// object is seen to grow again, if more threads have it at every census, or if its length or its graph vouches for it.
 fn is_in_flight(track: &HolderTrack<'_>, source: Source) -> bool {
     let holder = track.holder;
     let again =
         track.sightings().filter(|(_, it)| !it.is_new && it.members == 1 && it.owner == holder.owner).count() > 1;
-    let is_vouched_for = again || holder.chained || matches!(source, Source::Items | Source::Threads);
+    let always_gains = track.intervals.len() > 1 && track.intervals.iter().all(|it| it.growth > Some(0.0));
+    let are_stuck = holder.kind == HolderKind::Threads && always_gains;
+    let is_vouched_for = again || are_stuck || holder.chained || matches!(source, Source::Items | Source::Threads);
     let is_variable = holder.path.hops.len() == 1 || !holder.is_in_users_reach;
     track.is_in_side_thread() && is_variable && holder.kind != HolderKind::Collection && !is_vouched_for
 }

@@ -70,6 +70,8 @@ rules! {
     InPageCache => Negligible,
     /// Freed memory that nothing pins is used again, so it settles.
     Reusable => Bounded,
+    /// It comes with the threads of a pool, each of which makes buffers of its own once.
+    PerThread => Bounded,
     /// Holders and garbage account for it.
     InTheBooks => Explained,
     /// It is large and goes on, and nothing is known to cause it.

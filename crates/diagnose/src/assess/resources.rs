@@ -43,3 +43,29 @@ pub(crate) fn judge<'a>(tracks: &Tracks<'_>, holders: &'a [Judged<'a>], source: 
     let assessment = Assessment::of(reasons, tracks.settings);
     Some(Resource { source, rate: rise.rate, window: tracks.window(course), holder, assessment })
 }
+
+/// Excuses `growth` in the heap if most of it came as a pool gained its threads, over and above what came at other times.
+pub(crate) fn with_new_threads(tracks: &Tracks<'_>, window: Window, growth: f64) -> Option<Reason> {
+    #[derive(Default)]
+    struct Stretch {
+        steps: f64,
+        bytes: f64,
+    }
+    let (process, thresholds) = (tracks.process, tracks.thresholds);
+    let piling = tracks.gauge_course(|gauge| Some(gauge.resident.threads as f64)).shape.growing();
+    piling.is_none_or(|rise| rise.growth < thresholds.least_resources).then_some(())?;
+    let gauges = process.gauges(window);
+    let (mut joining, mut still) = (Stretch::default(), Stretch::default());
+    let (mut most, mut has_just_joined) = (gauges.first()?.resident.threads, false);
+    for pair in gauges.windows(2) {
+        let joins = pair[1].resident.threads > most;
+        // A thread may take its first task only after the reading that counts it.
+        let stretch = if std::mem::replace(&mut has_just_joined, joins) || joins { &mut joining } else { &mut still };
+        stretch.steps += process.step_at(pair[1].micros) - process.step_at(pair[0].micros);
+        stretch.bytes += pair[1].live.heap as f64 - pair[0].live.heap as f64;
+        most = most.max(pair[1].resident.threads);
+    }
+    let theirs = joining.bytes - (still.bytes / still.steps).max(0.0) * joining.steps;
+    let is_theirs = theirs >= growth * thresholds.most_of && still.bytes < growth * thresholds.most_of;
+    (still.steps >= thresholds.least_steps && is_theirs).then(|| Reason::new(Rule::PerThread, theirs))
+}

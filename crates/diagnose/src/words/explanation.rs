@@ -109,6 +109,7 @@ fn sentence(reason: &Reason) -> String {
         (Rule::FollowsInputs, _) => "it is made anew from batches that get larger".to_owned(),
         (Rule::InPageCache, _) => "it lies in a mapped file, whose pages the kernel can take back".to_owned(),
         (Rule::Reusable, _) => "nothing was seen to pin it, so malloc can use it again".to_owned(),
+        (Rule::PerThread, _) => format!("{amount} of it came as new threads began, each with buffers of its own"),
         (Rule::InTheBooks, _) => "the growth of other subjects accounts for it".to_owned(),
         (Rule::NoCause, _) => format!("it came to {amount}, and no cause of that was found"),
         (Rule::Small | Rule::Grows | Rule::Levels | Rule::Returns, _) => {

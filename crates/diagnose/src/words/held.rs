@@ -1,6 +1,6 @@
 //! The finding for growth that has a holder.
 
-use leakline_recording::{HolderKind, Link, Path, Site};
+use leakline_recording::{HolderKind, Link, Orphans, Path, Site};
 use leakline_report::{Finding, Hop, Kind, units};
 
 use super::{SELDOM, advice, bytes, stacks, step_name, stores, unheld};
@@ -15,7 +15,15 @@ use crate::tracks::{HolderTrack, Tracks, is_inside};
 /// `family` are the holders of one cause, the largest first.
 pub(crate) fn cause<'a>(process: &'a Probed, tracks: &Tracks<'_>, family: &[&Judged<'_>]) -> Cause<'a> {
     let (first, track) = (family[0], family[0].track);
-    let apart = family.iter().filter(|it| !is_inside(track.holder, it.track.holder));
+    // Censuses may charge one growth to an object at one time, and to a part of it at another.
+    let last_seen = |track: &HolderTrack<'_>| track.sightings().next_back().map(|it| it.0.investigation.micros);
+    let is_alias = |other: &HolderTrack<'_>| {
+        let (own, others) = (&track.holder.path, &other.holder.path);
+        own.hops.len() != others.hops.len()
+            && (own.leads_to(others) || others.leads_to(own))
+            && last_seen(other) != last_seen(track)
+    };
+    let apart = family.iter().filter(|it| !is_inside(track.holder, it.track.holder) && !is_alias(it.track));
     let rate = apart.map(|it| it.rate_in(first.space).max(0.0)).sum();
     let mut cause = Cause::new(process, first.kind, first.space, first.window, rate);
     cause.holders = family.iter().map(|it| it.track.holder.key.clone()).collect();
@@ -60,9 +68,10 @@ pub(crate) fn cause<'a>(process: &'a Probed, tracks: &Tracks<'_>, family: &[&Jud
     finding.ceiling_bytes = first.ceiling.map(|bytes| bytes as u64);
     if track.holder.kind == HolderKind::Native {
         stores::name_store(tracks, false, &mut cause);
-        if let Some(taker) = track.caught {
-            let kind = track.holder.contents.iter().find_map(Link::value).map_or("object", |it| &it.type_name);
-            unheld::taken(kind, Some(taker), &mut cause);
+        let typical = track.holder.contents.iter().find_map(Link::value).filter(|_| track.holder.callback.is_none());
+        let lost = typical.map(|it| Orphans { type_name: it.type_name.clone(), ..Orphans::default() });
+        if let Some((lost, taker)) = lost.as_ref().and_then(|it| Some((it, blame::taker(process, it)?))) {
+            unheld::taken(&lost.type_name, Some(taker), &mut cause);
         }
     }
     cause

@@ -133,7 +133,7 @@ fn allocated_by(site: Option<&Site>, cause: &mut Cause<'_>) {
 
 /// For objects that have more references than can be found.
 fn lost(orphans: &Orphans, cause: &mut Cause<'_>) {
-    let taker = cause.process.stream.caught.iter().rfind(|it| it.key == orphans.key());
+    let taker = blame::taker(cause.process, orphans);
     let (kind, amount) = (&orphans.type_name, bytes(orphans.bytes as f64));
     cause.finding.holder = Some(format!("native code, through references to {kind} objects that are never given back"));
     cause.finding.proof = Some(format!(
