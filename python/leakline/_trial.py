@@ -1,14 +1,16 @@
-"""A rerun for `leakline fix --verify`: patched sources stand in for the user's, and results are noted."""
+"""A rerun for `leakline fix --verify`: patched sources stand in for the user's, generators are seeded, and results are
+noted."""
 
 import importlib.machinery
 import importlib.util
 import io
 import os
+import random
 import struct
 import sys
 import threading
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 _RUN_MAIN = "import leakline._trial; leakline._trial.run_main()"
@@ -24,8 +26,20 @@ def prepare(folder: str) -> None:
         options = sys.orig_argv[: len(sys.orig_argv) - len(sys.argv)]
         os.execv(sys.executable, [*options, "-c", _RUN_MAIN, *sys.argv])
     _substitute_sources()
-    if os.environ.get("RANK", "0") == "0":
-        sys.meta_path.insert(0, _AfterTorch(lambda torch: _note_results(torch, folder)))
+    rank = os.environ.get("RANK", "0")
+    seeds = random.Random(rank)
+    random.seed(rank)
+
+    def with_torch(torch: Any) -> None:
+        torch.manual_seed(seeds.getrandbits(32))
+        if rank == "0":
+            _note_results(torch, folder)
+
+    def with_numpy(generators: Any) -> None:
+        # Every generator that is made without a seed, the global one too, gets its entropy here.
+        generators.randbits = seeds.getrandbits
+
+    sys.meta_path.insert(0, _AfterImport({"torch": with_torch, "numpy.random.bit_generator": with_numpy}))
 
 
 def _compiled(path: str) -> types.CodeType:
@@ -55,18 +69,20 @@ def _substitute_sources() -> None:
     io.open_code = lambda path: open_code(_patches.get(os.path.realpath(path), path))
 
 
-class _AfterTorch:
-    """Calls back once `import torch` has finished."""
+class _AfterImport:
+    """Calls back once a module has been imported, by its name."""
 
-    def __init__(self, then: Callable[[Any], None]) -> None:
+    def __init__(self, then: Mapping[str, Callable[[Any], None]]) -> None:
         self.then = then
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> importlib.machinery.ModuleSpec | None:
-        spec = importlib.machinery.PathFinder.find_spec(name) if name == "torch" else None
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: object = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        spec = importlib.machinery.PathFinder.find_spec(name, path) if name in self.then else None
         if spec is not None:
             loader: Any = spec.loader
             execute = loader.exec_module
-            loader.exec_module = lambda module: (execute(module), self.then(module))
+            loader.exec_module = lambda module: (execute(module), self.then[name](module))
         return spec
 
 

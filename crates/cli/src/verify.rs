@@ -26,6 +26,8 @@ const STEPS: u64 = 40;
 const MOST_LENGTHENINGS: u32 = 3;
 /// With gradients off, PyTorch picks kernels that round differently, so outputs may differ by this part.
 const OUTPUT_TOLERANCE: f64 = 1e-4;
+/// A patched run may be this many times as far from the nearer of two unpatched runs as those are from each other.
+const SPREAD: f64 = 3.0;
 
 pub(crate) struct Recorded {
     pub(crate) report: Report,
@@ -104,20 +106,24 @@ pub(crate) fn verify(
             units::bytes(rate_before),
             remaining.map_or_else(|| "0".to_owned(), units::bytes)
         );
-        if let Some(difference) = difference(&before, &after) {
-            let unsteady = self::difference(&before, &trial(recorded, None, steps, installation)?).is_some();
-            let results = if unsteady {
-                "the program is not deterministic, so its results cannot be compared; seed it and try again".to_owned()
-            } else {
-                difference
-            };
-            return Ok(Verification::failed(format!("{growth}; {results}")));
-        }
-        let same = match (before.losses.is_empty(), before.outputs.is_empty()) {
-            (false, _) => "losses identical",
-            (true, false) => "outputs the same",
-            (true, true) => {
+        let what = if before.losses.is_empty() { "outputs" } else { "losses" };
+        let same = match difference(&before, &after) {
+            None if before.losses.is_empty() && before.outputs.is_empty() => {
                 return Ok(Verification::failed(format!("{growth}; no loss or model output was seen to compare")));
+            }
+            None if before.losses.is_empty() => "outputs the same".to_owned(),
+            None => "losses identical".to_owned(),
+            Some(difference) => {
+                say("the results differ, so it runs once more as it is, to see how much they differ anyway");
+                let again = trial(recorded, None, steps, installation)?;
+                if self::difference(&before, &again).is_none() {
+                    return Ok(Verification::failed(format!("{growth}; {difference}")));
+                }
+                if !is_within_spread(&after, &before, &again) {
+                    let text = "the program is not repeatable, and the patched run lies outside the spread of two unpatched ones";
+                    return Ok(Verification::failed(format!("{growth}; {text}")));
+                }
+                format!("the program is not repeatable; {what} within the spread of two unpatched runs")
             }
         };
         let text = format!("{growth}; {same} over {}", units::plural(steps, "step"));
@@ -130,6 +136,25 @@ pub(crate) fn verify(
     Ok(verdict)
 }
 
+fn is_within_spread(patched: &Trial, one: &Trial, other: &Trial) -> bool {
+    let distance = |one: &[f64], other: &[f64]| {
+        let gaps = one.iter().zip(other).map(|(a, b)| if a.to_bits() == b.to_bits() { 0.0 } else { (a - b).abs() });
+        gaps.sum::<f64>() / one.len().min(other.len()).max(1) as f64
+    };
+    let fits = |patched: &[f64], one: &[f64], other: &[f64]| {
+        let is_as_long =
+            patched.len().abs_diff(one.len()) <= SPREAD as usize * one.len().abs_diff(other.len()) + leeway(one);
+        let rounding = OUTPUT_TOLERANCE * distance(one, &vec![0.0; one.len()]);
+        is_as_long && distance(patched, one).min(distance(patched, other)) <= SPREAD * distance(one, other) + rounding
+    };
+    fits(&patched.losses, &one.losses, &other.losses) && fits(&patched.outputs, &one.outputs, &other.outputs)
+}
+
+/// A process is stopped a moment into its next step, and a rank may be one step ahead of another.
+fn leeway(values: &[f64]) -> usize {
+    2 + values.len() / 10
+}
+
 fn difference(one: &Trial, other: &Trial) -> Option<String> {
     let first = |what: &str, one: &[f64], other: &[f64], tolerance: f64| {
         let differ = |(a, b): (&f64, &f64)| {
@@ -137,8 +162,7 @@ fn difference(one: &Trial, other: &Trial) -> Option<String> {
         };
         match one.iter().zip(other).position(differ) {
             Some(at) => Some(format!("the {what} differ from number {} on: {} and {}", at + 1, one[at], other[at])),
-            // A process is stopped a moment into its next step, and a rank may be one step ahead of another.
-            None => (one.len().abs_diff(other.len()) > 2 + one.len() / 10)
+            None => (one.len().abs_diff(other.len()) > leeway(one))
                 .then(|| format!("the {what} differ in number: {} and {}", one.len(), other.len())),
         }
     };
@@ -163,6 +187,7 @@ fn trial(recorded: &Recorded, plan: Option<&Plan>, steps: u64, installation: &In
         .command
         .current_dir(&recorded.directory)
         .env(TRIAL_VARIABLE, scratch.path())
+        .env("PYTHONHASHSEED", std::env::var_os("PYTHONHASHSEED").unwrap_or("0".into()))
         .env("TMPDIR", inside("tmp"));
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(std::fs::File::create(inside("log"))?).process_group(0);
     let status = launcher.run(installation, Role::Rerun, || {})?;

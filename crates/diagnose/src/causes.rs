@@ -9,7 +9,7 @@ use crate::judge::Cause;
 use crate::process::Probed;
 use crate::space::Space;
 use crate::tracks::Tracks;
-use crate::{blame, books, facts, words};
+use crate::{Thresholds, blame, books, facts, words};
 
 /// Takes the causes that `is_part` picks into the one at `at`, and returns where that is then.
 fn absorb<'a>(causes: &mut Vec<Cause<'a>>, at: usize, is_part: impl Fn(&Cause<'a>, &Cause<'a>) -> bool) -> usize {
@@ -88,7 +88,7 @@ pub(crate) fn join_recompiles(tracks: &Tracks<'_>, causes: &mut Vec<Cause<'_>>) 
 }
 
 /// One call may make a library keep things in many places, of which the censuses see only the larger.
-pub(crate) fn join_by_line(causes: &mut Vec<Cause<'_>>) {
+pub(crate) fn join_by_line(causes: &mut Vec<Cause<'_>>, thresholds: &Thresholds) {
     let is_live = |cause: &Cause<'_>| matches!(cause.finding.kind, Kind::Object | Kind::Tensor | Kind::Native);
     // One with a holder speaks for the rest.
     causes.sort_by(|one, other| {
@@ -97,7 +97,9 @@ pub(crate) fn join_by_line(causes: &mut Vec<Cause<'_>>) {
     let mut at = 0;
     while at < causes.len() {
         at = 1 + absorb(causes, at, |whole, part| {
-            let is_lesser = is_live(part) && !part.is_users && part.rate <= whole.rate;
+            let is_its_native_side = part.holders.is_empty() && !whole.is_users && !whole.holders.is_empty();
+            let most = whole.rate * if is_its_native_side { thresholds.same_rate } else { 1.0 };
+            let is_lesser = is_live(part) && !part.is_users && part.rate <= most;
             is_lesser && whole.users_line().is_some() && whole.users_line() == part.users_line()
         });
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use leakline_recording::{Stream, Tick};
+use leakline_recording::{Dispatch, Stream, Tick};
 
 use crate::step_loop::Window;
 
@@ -68,6 +68,9 @@ struct Extent {
 /// The ticks that are steps. Of loops that turn side by side in different threads, one leads and the rest serve it.
 pub(crate) fn steps_among(mut ticks: Vec<Tick>, stream: &Stream) -> Vec<Tick> {
     ticks.retain(|tick| stream.loops.get(&tick.loop_id).is_some_and(|entry| entry.counts));
+    if let Some(dispatch) = stream.dispatch {
+        count_handlers(&mut ticks, dispatch);
+    }
     let mut extents: BTreeMap<u32, Extent> = BTreeMap::new();
     for &Tick { loop_id, micros, turns, .. } in &ticks {
         let extent = extents.entry(loop_id).or_insert(Extent { window: Window { from: micros, to: micros }, turns: 0 });
@@ -114,4 +117,17 @@ fn kept_in(stream: &Stream, loop_id: u32) -> i64 {
         .map(|caught| kept(&caught.key))
         .max()
         .unwrap_or(0)
+}
+
+/// Makes one step of as many of an event loop's turns as it takes to start the user's handler once.
+fn count_handlers(ticks: &mut Vec<Tick>, Dispatch { loop_id, turns, calls }: Dispatch) {
+    let (each, mut owed) = ((calls as f64 / turns as f64).min(1.0), 0.0);
+    ticks.retain_mut(|tick| {
+        if tick.loop_id == loop_id {
+            owed += each * f64::from(tick.turns);
+            tick.turns = owed as u32;
+            owed = owed.fract();
+        }
+        tick.loop_id != loop_id || tick.turns > 0
+    });
 }

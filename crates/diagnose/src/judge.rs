@@ -132,8 +132,8 @@ pub(crate) fn process<'a>(process: &'a Probed, settings: &'a Settings) -> Judgem
         None => words::unheld::residual(process, tracks, residual),
     }));
     for drift in drifts.iter().filter(|it| is_leak(it.assessment.outcome)) {
-        // What the survivors weigh is nothing beside what they pin.
-        if let Part::Fragments(Some(survivors)) = drift.part {
+        // What the survivors weigh is nothing beside what they pin, or have in a mapping.
+        if let Part::Fragments(Some(survivors)) | Part::Mapped(Some(survivors)) = drift.part {
             causes.retain(|cause| !cause.holders.contains(&survivors.track.holder.key));
         }
         causes.extend(words::unheld::drift(process, tracks, drift));
@@ -142,7 +142,7 @@ pub(crate) fn process<'a>(process: &'a Probed, settings: &'a Settings) -> Judgem
         causes::add_resource(process, tracks, resource, &mut causes);
     }
     causes::join_recompiles(tracks, &mut causes);
-    causes::join_by_line(&mut causes);
+    causes::join_by_line(&mut causes, tracks.thresholds);
     for residual in residuals.iter().filter(|it| it.assessment.outcome == Outcome::Explained) {
         causes::add_native_side(residual, &mut causes);
     }

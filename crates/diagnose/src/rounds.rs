@@ -7,7 +7,7 @@ use ruff_python_ast::{Expr, Stmt};
 
 use crate::facts;
 use crate::process::Probed;
-use crate::step_loop::Window;
+use crate::step_loop::{Sort, Window};
 
 pub(crate) const REQUEST: &str = "request";
 /// The parser recurses once for each bracket.
@@ -55,7 +55,13 @@ fn unit(head: &Frame) -> Option<&'static str> {
 
 /// Whether the process's steps are requests.
 pub(crate) fn serves(process: &Probed) -> bool {
-    process.main_loop().is_some_and(|main| main.within.iter().any(|package| facts::serves_requests(package)))
+    process.main_loop().is_some_and(|main| {
+        // An event loop turns for much else.
+        let is_counted = main.sort != Sort::Plain
+            || process.stream.dispatch.is_some()
+            || main.head.as_ref().is_none_or(|it| it.library.is_none());
+        is_counted && main.within.iter().any(|package| facts::serves_requests(package))
+    })
 }
 
 /// What one of the process's steps is, if it has a better name than that.

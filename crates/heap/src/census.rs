@@ -42,7 +42,7 @@ pub fn growth<O: Object>(program: &dyn Program<O>, setting: &Setting<'_>) -> (Fi
     let walker = walk(program, setting, MOST_ITEMS);
     let heap = &walker.heap;
     let (mut summary, changes) = compare::with(heap, setting);
-    let groups = groups::of(heap, &changes, Weight::total);
+    let groups = groups::of(heap, &changes, Weight::total, setting.origins);
     let grown = groups::grown(&groups, Weight::total, MOST_SUSPECTS);
     let (suspects, plans) = suspects::of(heap, &grown, setting).into_iter().unzip();
     let remeasured = groups::remeasure(heap, &groups, &grown, setting, &mut summary);
@@ -51,7 +51,7 @@ pub fn growth<O: Object>(program: &dyn Program<O>, setting: &Setting<'_>) -> (Fi
         summary,
         suspects,
         remeasured,
-        touched: suspects::touched(heap, &changes),
+        touched: suspects::touched(heap, &changes, setting),
         garbage: garbage::find(heap, setting),
         orphans: if setting.complete && !heap.is_cut { orphans::find(&walker) } else { Vec::new() },
         // The size of a graph's nodes is only a guess, so it is given some room.

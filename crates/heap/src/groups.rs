@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 
 use leakline_recording::Remeasured;
+use leakline_steps::classify::Origins;
 
 use crate::classes::Class;
 use crate::compare::{Change, State};
-use crate::names;
 use crate::program::Object;
 use crate::setting::Setting;
 use crate::summary::{Remembered, Summary};
 use crate::tree::{Heap, NodeId, Origin, ROOT};
 use crate::weight::Weight;
+use crate::{names, native};
 
 const MOST_CHANGES: usize = 1500;
 const LEAST_GROWTH: i64 = 256;
@@ -27,21 +28,31 @@ pub(crate) struct Group<'a> {
     pub(crate) growth: Weight,
 }
 
-pub(crate) fn of<'a>(heap: &Heap<'_, impl Object>, changes: &'a [Change], measure: Measure) -> Vec<Group<'a>> {
+pub(crate) fn of<'a>(
+    heap: &Heap<'_, impl Object>,
+    changes: &'a [Change],
+    measure: Measure,
+    origins: &Origins,
+) -> Vec<Group<'a>> {
     let size = |change: &Change| measure(&change.growth).abs().max(change.growth.young);
     let mut changes: Vec<&Change> = changes.iter().filter(|change| size(change) >= LEAST_GROWTH / 2).collect();
     changes.sort_by_key(|change| (-measure(&change.growth).abs(), -size(change)));
     let mut by_key: BTreeMap<String, Group<'a>> = BTreeMap::new();
     let gathers = |node: NodeId| {
         let of_arrays = heap.heavy_line(node).any(|it| matches!(heap[it].class, Class::Tensor | Class::Array));
-        of_arrays && heap[node].class == Class::List && heap.origins.contains_key(&heap[node].parent)
+        let of_methods =
+            heap.heavy_line(node).next().and_then(|it| heap[it].object).is_some_and(|it| it.kind_name() == "method");
+        let of_librarys_methods = of_methods && native::callback(heap, node, origins).is_none();
+        (of_arrays || of_librarys_methods)
+            && heap[node].class == Class::List
+            && heap.origins.contains_key(&heap[node].parent)
     };
     for change in changes.into_iter().take(MOST_CHANGES) {
         let node = match heap.origin(change.node) {
             Some(Origin::Garbage) => continue,
             // With graphs unwalked, what they hold looks as if native code did.
             Some(Origin::Native) if heap.lacks_graphs => continue,
-            // A list that native code is filling, as `list(generator)` does, is a holder like any other.
+            // A list that native code is filling, as `list(generator)` or `os.register_at_fork` does, is a holder like any other.
             Some(Origin::Native) if change.items_added > 0 && change.state == State::Same && gathers(change.node) => {
                 change.node
             }

@@ -1,7 +1,7 @@
 //! Whose a holder is, and which of the user's loops feeds on it.
 
 use leakline_recording::Frame;
-use leakline_steps::classify::Origins;
+use leakline_steps::classify::{Origins, STANDARD_LIBRARY};
 
 use crate::classes::Class;
 use crate::names;
@@ -53,4 +53,11 @@ pub(crate) fn looped_at(heap: &Heap<'_, impl Object>, id: NodeId, origins: &Orig
         let suspended = || heap.program.generators().into_iter().filter_map(|it| it.loop_over(iterator)).find(is_users);
         heap.origins.values().filter_map(in_running).find(is_users).or_else(suspended)
     })
+}
+
+/// The third-party package of the first object under the node whose class is one of its own.
+pub(crate) fn of_contents(heap: &Heap<'_, impl Object>, id: NodeId, origins: &Origins) -> Option<String> {
+    let objects =
+        heap.heavy_line(id).take(NEARBY).filter(|&node| matches!(heap[node].class, Class::Instance | Class::Opaque));
+    objects.filter_map(|node| package_of(heap.program, origins, heap[node].object?)).find(|it| it != STANDARD_LIBRARY)
 }

@@ -55,9 +55,9 @@ pub(crate) fn of<O: Object>(
     suspects
 }
 
-pub(crate) fn touched(heap: &Heap<'_, impl Object>, changes: &[Change]) -> Vec<Holder> {
+pub(crate) fn touched(heap: &Heap<'_, impl Object>, changes: &[Change], setting: &Setting<'_>) -> Vec<Holder> {
     let unshared = |weight: &Weight| weight.unshared;
-    let groups = groups::of(heap, changes, unshared);
+    let groups = groups::of(heap, changes, unshared, setting.origins);
     let touched = |group: &Group<'_>| Holder { growth: group.growth.unshared, ..holder(heap, group) };
     groups::grown(&groups, unshared, 2).into_iter().map(touched).collect()
 }
@@ -161,12 +161,13 @@ fn suspect<O: Object>(heap: &Heap<'_, O>, group: &Group<'_>, setting: &Setting<'
         inside[to as usize] && inside[from as usize] && heap.ancestry(from).skip(1).take(64).any(|it| it == to)
     };
     let is_native = holder.kind == HolderKind::Native;
+    holder.holds_from = owners::of_contents(heap, top, setting.origins);
     holder.is_in_users_reach = heap[top].user;
     holder.library = owners::library(heap, top, setting.origins);
     holder.looped_at = holder.library.as_ref().and_then(|_| owners::looped_at(heap, top, setting.origins));
     let holds_cycles = !is_native && heap.other_edges.iter().filter(loops_back).any(|edge| !tops.contains(&edge.to));
     if is_native {
-        holder.callback = native::callback(heap, top, setting);
+        holder.callback = native::callback(heap, top, setting.origins);
         let callback = holder.callback.iter().map(|it| Hop::Callback(it.name.clone()));
         holder.path.hops = callback.chain(native::typical_type(heap, top).map(Hop::Instance)).collect();
         let payloads = || heap.heavy_line(top).filter_map(|node| heap.payloads.get(&node));

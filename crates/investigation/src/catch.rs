@@ -2,14 +2,14 @@
 
 use leakline_heap::{Findings, Suspect};
 use leakline_ledger::{Books, Ledger};
-use leakline_recording::{Caught, Frame, Holder, HolderKind, Record};
+use leakline_recording::{Caught, Holder, HolderKind, Record};
 use leakline_runtime::listener::TraceEvent;
 use leakline_runtime::python::{self, Gil, Place, Thread};
 use leakline_runtime::trace;
 use leakline_steps::classify::{Origins, STANDARD_LIBRARY};
 use leakline_system::micros;
 
-use crate::takers::{self, Takers};
+use crate::studies::{Event, Studies};
 use crate::tripwire::Tripwire;
 use crate::versions::Versions;
 use crate::{call, stack};
@@ -40,7 +40,6 @@ struct Ran {
 
 struct Tracing {
     tripwires: Vec<Tripwire>,
-    takers: Option<Takers>,
     /// The key of the holder that is waited for beyond `MOST_MICROS`.
     leader: Option<String>,
     versions: Option<Versions>,
@@ -58,11 +57,12 @@ pub struct Catcher {
     /// The keys of the holders whose line is known.
     caught: Vec<String>,
     long_traces: u32,
+    studies: Studies,
 }
 
 impl Catcher {
     pub(crate) fn new(books: &'static Books, origins: Origins) -> Self {
-        Self { books, origins, tracing: None, caught: Vec::new(), long_traces: 0 }
+        Self { books, origins, tracing: None, caught: Vec::new(), long_traces: 0, studies: Studies::default() }
     }
 
     /// `steps` are those over which the suspects have grown.
@@ -71,7 +71,7 @@ impl Catcher {
         // A holder that changes seldom may not have done so between these two censuses, and is still waited for.
         let mut tripwires = self.tracing.as_mut().map(|it| std::mem::take(&mut it.tripwires)).unwrap_or_default();
         tripwires.retain(|wire| suspects.iter().all(|suspect| suspect.holder.key != wire.key));
-        self.stop(gil);
+        self.stop_tracing(gil);
         let now = ticks(self.books);
         for (rank, Suspect { holder, spots, .. }) in suspects.iter().enumerate() {
             // The last interval may have been a short one that happened to hold a rare change, or a light one.
@@ -91,27 +91,17 @@ impl Catcher {
             let until = if rank == 0 && !holder.is_new { u64::MAX } else { now + wait.max(LEAST_STEPS) };
             tripwires.extend(spots.map(|spot| Tripwire::new(&holder.key, spot, until)));
         }
-        let takers = self.takers(findings, steps);
-        if !tripwires.is_empty() || takers.is_some() {
+        self.studies.begin(self.books, findings, steps);
+        if !tripwires.is_empty() || self.studies.are_running() {
             let versions = python::scope(gil, Versions::find);
             let newest_thread = self.books.with(|ledger| ledger.newest_thread()).unwrap_or(0);
             let is_big = |holder: &&Holder| !holder.is_new && holder.growth >= LEAST_FOR_LONG * steps.max(1) as i64;
             let leader = suspects.first().map(|it| &it.holder).filter(is_big).map(|holder| holder.key.clone());
             let leader = leader.filter(|_| self.long_traces < MOST_LONG_TRACES);
             let (ran, events, micros) = Default::default();
-            self.tracing = Some(Tracing { tripwires, takers, leader, versions, ran, newest_thread, events, micros });
+            self.tracing = Some(Tracing { tripwires, leader, versions, ran, newest_thread, events, micros });
             self.trace_new_threads(gil);
         }
-    }
-
-    /// For the objects that grow without any reference that can be found, if those are the main growth.
-    fn takers(&self, findings: &Findings, steps: u64) -> Option<Takers> {
-        let leading = findings.suspects.first();
-        let least = leading.map_or(0, |it| it.holder.growth).max(LEAST_FOR_LONG * steps.max(1) as i64);
-        let lost = findings.orphans.first().into_iter().chain(leading.and_then(|it| it.lost.as_ref()));
-        let takers =
-            lost.filter(|it| it.orphans.bytes as i64 >= least).map(|it| Takers::new(it.orphans.key(), it.kind));
-        takers.take(1).find(|it| !self.caught.contains(&it.key))
     }
 
     /// A thread starts without a tracer.
@@ -126,6 +116,11 @@ impl Catcher {
     }
 
     pub fn stop(&mut self, gil: Gil<'_>) {
+        self.studies.end(self.books);
+        self.stop_tracing(gil);
+    }
+
+    fn stop_tracing(&mut self, gil: Gil<'_>) {
         if let Some(tracing) = self.tracing.take() {
             self.books.with(|ledger| {
                 ledger.pace.budget.spent += tracing.micros;
@@ -167,22 +162,36 @@ impl Catcher {
                 self.record(gil, Caught { key, call, ..caught.clone() });
             }
         }
-        self.follow_takers(gil, event);
-        let tracing = self.tracing.as_mut()?;
-        if let Some(start) = start {
-            let now = ticks(self.books);
-            let was_in_time = tracing.micros < MOST_MICROS;
-            tracing.micros += (micros() - start).min(SLOWEST_EVENT_MICROS) * TIMED + MICROS_OUTSIDE;
-            let is_in_time = |key: &String| {
-                let is_leader = tracing.leader.as_ref() == Some(key);
-                tracing.micros < if is_leader { MOST_MICROS_FOR_LEADER } else { MOST_MICROS }
-            };
-            tracing.tripwires.retain(|tripwire| now <= tripwire.until && is_in_time(&tripwire.key));
-            tracing.takers.take_if(|_| tracing.micros >= 2 * MOST_MICROS);
-            self.long_traces +=
-                u32::from(was_in_time && tracing.micros >= MOST_MICROS && !tracing.tripwires.is_empty());
+        if self.studies.are_running() {
+            Thread::with_gil(gil, |thread| {
+                let (thread, books, origins) = (thread?, self.books, &self.origins);
+                self.studies.follow(&Event {
+                    gil,
+                    thread,
+                    kind: event,
+                    place: thread.frames().next()?.place(),
+                    books,
+                    origins,
+                });
+                Some(())
+            });
         }
-        (!tracing.tripwires.is_empty() || tracing.takers.is_some()).then_some(())
+        if let Some(start) = start {
+            self.spend((micros() - start).min(SLOWEST_EVENT_MICROS) * TIMED + MICROS_OUTSIDE);
+        }
+        (!self.tracing.as_ref()?.tripwires.is_empty() || self.studies.are_running()).then_some(())
+    }
+
+    /// Gives up on what is out of time or of steps.
+    fn spend(&mut self, micros: u64) {
+        self.studies.spend(micros, self.books);
+        let (now, Some(tracing)) = (ticks(self.books), &mut self.tracing) else { return };
+        let was_in_time = tracing.micros < MOST_MICROS;
+        tracing.micros += micros;
+        let most_micros =
+            |key: &String| if tracing.leader.as_ref() == Some(key) { MOST_MICROS_FOR_LEADER } else { MOST_MICROS };
+        tracing.tripwires.retain(|tripwire| now <= tripwire.until && tracing.micros < most_micros(&tripwire.key));
+        self.long_traces += u32::from(was_in_time && tracing.micros >= MOST_MICROS && !tracing.tripwires.is_empty());
     }
 
     fn record(&mut self, gil: Gil<'_>, caught: Caught) {
@@ -196,24 +205,6 @@ impl Catcher {
         }
         self.caught.push(caught.key.clone());
         self.books.with(|ledger| ledger.write(&Record::Caught(caught)));
-    }
-
-    fn follow_takers(&mut self, gil: Gil<'_>, event: TraceEvent) -> Option<()> {
-        let (slot, origins) = (&mut self.tracing.as_mut()?.takers, &self.origins);
-        let takers = slot.as_mut()?;
-        let frames = Thread::with_gil(gil, |thread| {
-            let (id, now) = (thread?.id(), thread?.frames().next()?.place());
-            let taker = python::scope(gil, |scope| takers.follow(scope, origins, event, id, now))?;
-            Some(stack::frames(thread?, 0, taker, origins))
-        })?;
-        let mut caught = stack::caught(frames, self.books);
-        let Frame { library, source, .. } = caught.trace.frames.last()?;
-        let named = python::scope(gil, |scope| takers::package_on_line(scope, self.books, origins, source.as_deref()?));
-        // A line of the user's that calls no library has only put the object somewhere out of sight.
-        caught.extension = Some(named.or_else(|| library.clone())?);
-        caught.key = slot.take()?.key;
-        self.record(gil, caught);
-        Some(())
     }
 }
 

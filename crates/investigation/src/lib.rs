@@ -16,7 +16,7 @@ mod questions;
 mod room;
 mod stack;
 mod stores;
-mod takers;
+mod studies;
 mod threads;
 mod torch;
 mod tripwire;

@@ -77,6 +77,9 @@ impl Ledger {
     fn add_mapping(&mut self, start: usize, size: usize, native: Option<NativeId>) {
         self.mappings.insert(start, size);
         self.track(start, size as u64, Source { memory: Memory::Heap, native }, false);
+        if let Some(block) = self.blocks.get(&start) {
+            self.sites.tallies[block.site as usize].has_mapped = true;
+        }
     }
 
     /// An allocator trims its mappings to align them, so what is left at either end is kept.
@@ -84,10 +87,12 @@ impl Ledger {
         let touched = self.mappings.range(..range.end).rev().map(|(&start, &size)| start..start + size);
         for mapping in touched.take_while(|mapping| mapping.end > range.start).collect::<Vec<_>>() {
             self.mappings.remove(&mapping.start);
+            let native =
+                self.blocks.get(&mapping.start).and_then(|block| self.sites.tallies[block.site as usize].native());
             self.forget(mapping.start);
             for rest in [mapping.start..range.start, range.end.next_multiple_of(PAGE)..mapping.end] {
                 if !rest.is_empty() {
-                    self.add_mapping(rest.start, rest.len(), None);
+                    self.add_mapping(rest.start, rest.len(), native);
                 }
             }
         }

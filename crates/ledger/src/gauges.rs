@@ -95,10 +95,7 @@ impl Ledger {
             resident,
             malloc: malloc::statistics().map(|heap| (heap.in_use.saturating_sub(self.untouched), heap.idle)),
             arenas: pymalloc::arena_bytes(),
-            mapped: self
-                .mappings
-                .iter()
-                .fold((0, 0), |sums, (&start, &size)| (sums.0 + size as u64, sums.1 + resident_bytes(start, size))),
+            mapped: (self.mappings.values().sum::<usize>() as u64, self.resident_in_mappings()),
             devices: self.devices.clone(),
             turns_left: Thread::with_current(|thread| self.stacks.current.turns_left(thread?)),
         };
@@ -117,6 +114,14 @@ impl Ledger {
         self.gauges.last = now;
         self.gauges.budget.spent += thread_micros() - start;
         Some(resident)
+    }
+
+    /// How much is in memory of what libraries have mapped past `malloc`.
+    pub fn resident_in_mappings(&self) -> u64 {
+        // Neighbours are asked about at once, since there may be thousands of small ones.
+        let mappings: Vec<(&usize, &usize)> = self.mappings.iter().collect();
+        let runs = mappings.chunk_by(|one, next| one.0 + one.1 == *next.0);
+        runs.map(|run| resident_bytes(*run[0].0, run.iter().map(|mapping| mapping.1).sum())).sum()
     }
 
     /// Records what filled the highest peak, unless that has been done.

@@ -25,6 +25,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use leakline_recording::{DeviceGauge, End, Live, Memory, Record, Site, Writer};
 use leakline_runtime::hooks::pymalloc;
 use leakline_runtime::mode::{self, Mode};
+use leakline_runtime::python::Code;
 use leakline_runtime::{counters, fault};
 use leakline_steps::classify::{Installed, Origins};
 use leakline_steps::loops::Loops;
@@ -40,7 +41,7 @@ pub use crate::gauges::Sharing;
 use crate::looks::Stacks;
 use crate::meters::Meters;
 pub use crate::meters::Peeked;
-pub use crate::pace::{Pace, Wants};
+pub use crate::pace::{Dispatching, Pace, Wants};
 pub use crate::sites::SiteId;
 use crate::sites::{Sites, Tally};
 pub use crate::starts::Started;
@@ -198,6 +199,11 @@ impl Ledger {
 
     pub fn origins(&self) -> Origins {
         self.codes.origins.clone()
+    }
+
+    pub fn is_users(&mut self, code: Code<'_>) -> bool {
+        let id = self.codes.id(code);
+        self.codes[id].user
     }
 
     /// Looks for installed distributions in a folder that the program imports from.

@@ -4,8 +4,9 @@ use leakline_recording::{Live, Loop};
 use leakline_runtime::hooks;
 use leakline_runtime::os::{self, ThreadHandle};
 use leakline_steps::climbs::Climbs;
+use leakline_steps::countdown::Turns;
 use leakline_steps::looks::Looks;
-use leakline_steps::loops::{LoopId, MANUAL};
+use leakline_steps::loops::{LoopId, MANUAL, THREADS};
 use leakline_steps::schedule::{Budget, Schedule};
 use leakline_steps::stretch::Stretch;
 use leakline_system::micros;
@@ -26,6 +27,12 @@ pub struct Wants {
     pub devices: bool,
     /// The thread to stop, for `--steps`.
     pub stop: Option<ThreadHandle>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Dispatching {
+    pub id: LoopId,
+    pub ticks: u64,
 }
 
 /// A loop's growth is worth an investigation. The wish stands until one begins.
@@ -53,6 +60,7 @@ pub(crate) struct Followed {
     investigations: u32,
     /// What the recording says of the loop's role.
     pub(crate) recorded: Option<Loop>,
+    pub(crate) turns: Turns,
     next_gauge: u64,
 }
 
@@ -255,6 +263,12 @@ impl Ledger {
         self.pace.limits_at = bytes + (headroom / 4).max(bytes / 64);
         let is_short = headroom < (bytes / 5).max(4 * overshoot);
         !std::mem::replace(&mut self.pace.short, is_short) && is_short
+    }
+
+    /// The loop that takes the steps, if it is a library's and runs no model, as an event loop is.
+    pub fn dispatching_loop(&self) -> Option<Dispatching> {
+        let is_librarys = |&id: &LoopId| id > THREADS && !self.loops[id].user && !self.loops.computes(id);
+        self.pace.stepping.filter(is_librarys).map(|id| Dispatching { id, ticks: self.loops[id].ticks })
     }
 
     /// Asks for the next investigation as soon as there is more growth.

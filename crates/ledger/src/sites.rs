@@ -38,6 +38,7 @@ pub(super) struct Tally {
     key: Key,
     /// Whether its whole stacks are wanted.
     pub(super) is_traced: bool,
+    pub(super) has_mapped: bool,
     lines: (u32, u32),
     pub(super) live: i64,
     pub(super) at_peak: i64,
@@ -46,6 +47,10 @@ pub(super) struct Tally {
 }
 
 impl Tally {
+    pub(super) fn native(&self) -> Option<NativeId> {
+        self.key.native
+    }
+
     pub(super) fn memory(&self) -> Memory {
         self.key.memory
     }
@@ -96,7 +101,15 @@ impl Sites {
             let lines = backward.map_or_else(|| (line(user), line(leaf)), |(_, lines)| lines);
             let by_lines = Key { user: (key.user.0, lines.0), leaf: (key.leaf.0, lines.1), ..key };
             *self.ids_by_lines.entry(by_lines).or_insert_with(|| {
-                self.tallies.push(Tally { key, is_traced: false, lines, live: 0, at_peak: 0, turnover: 0 });
+                self.tallies.push(Tally {
+                    key,
+                    is_traced: false,
+                    has_mapped: false,
+                    lines,
+                    live: 0,
+                    at_peak: 0,
+                    turnover: 0,
+                });
                 self.tallies.len() as SiteId - 1
             })
         });
@@ -107,7 +120,7 @@ impl Sites {
     }
 
     pub(super) fn describe(&self, id: SiteId, codes: &Codes, starts: &Starts) -> Site {
-        let Tally { key, lines, live, .. } = self.tallies[id as usize];
+        let Tally { key, lines, live, has_mapped, .. } = self.tallies[id as usize];
         let leaf = codes.frame(key.leaf.0, lines.1).filter(|_| key.leaf != key.user);
         let native = key.native.map(|id| self.natives.path(id));
         let library = native
@@ -119,6 +132,7 @@ impl Sites {
             started: key.start.and_then(|id| starts.users_line(id, codes)),
             stack: codes.frame(key.user.0, lines.0).into_iter().chain(leaf).collect(),
             memory: key.memory,
+            is_mapped: has_mapped,
             phase: key.phase,
             native: native.and_then(|path| path.rsplit('/').next()).map(str::to_owned),
             library: library.or(is_tensor.then_some("torch")).map(str::to_owned),

@@ -4,6 +4,7 @@ use leakline_recording::Phase;
 use leakline_runtime::python::{Frame, Place, Thread};
 use leakline_steps::bytecode::Span;
 use leakline_steps::classify::Landmark;
+use leakline_steps::countdown::Countdown;
 use leakline_steps::loops::{CALLS, LoopId, Loops, OUTSIDE, THREADS};
 
 use super::codes::{CodeId, Codes, Function, NO_CODE};
@@ -121,6 +122,14 @@ impl Stack {
         let outermost = self.chain().iter().find(|active| active.depth.is_some() && active.call.is_none())?;
         (outermost.span.fetch_end.is_some() && !self.is_fetching(outermost)).then_some(())?;
         self.levels[outermost.depth?].frame_in(thread)?.turns_left()
+    }
+
+    /// How far one of the thread's `for` loops has still to go.
+    pub(super) fn countdown(&self, id: LoopId, thread: Thread<'_>) -> Option<Countdown> {
+        let is_for_loop = |it: &&Active| it.span.fetch_end.is_some();
+        let depth = self.chain().iter().filter(is_for_loop).find(|it| it.id == id)?.depth?;
+        let place = self.own_loops(depth).iter().filter(is_for_loop).position(|it| it.id == id)?;
+        self.levels[depth].frame_in(thread)?.countdown(place)
     }
 
     /// Whether the loop is fetching its next item, which it may turn out not to have.

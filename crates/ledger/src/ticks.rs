@@ -108,9 +108,16 @@ impl Ledger {
         if self.pace.only_serves(now, self.loops[id].role == Role::Step && self.loops.computes(id), id) {
             return;
         }
+        // A model's turns always show.
+        let is_read = self.loops[id].user && !self.loops.computes(id);
+        let countdown = Thread::with_current(|thread| self.stacks.current.countdown(id, thread.filter(|_| is_read)?));
+        let turns = self.pace.followed.entry(id).or_default().turns.since_last(countdown);
+        if turns == 0 {
+            return;
+        }
         let floor = self.live();
         self.check_age(now);
-        self.loops.ticked(id);
+        self.loops.ticked(id, turns);
         if self.codes.has_just_filled() {
             self.writer.record(&Record::Blind(Blind::Functions));
         }
@@ -118,7 +125,7 @@ impl Ledger {
             self.record_role(id);
         }
         if self.loops[id].role == Role::Step {
-            self.pace.steps += 1;
+            self.pace.steps += u64::from(turns);
             self.stacks.current.worked_lately = self.stacks.current.context().phase == Phase::Forward;
             self.pace.ticks += 1;
             self.plan(id, now, &floor);
@@ -127,7 +134,7 @@ impl Ledger {
             loop_id: id,
             micros: now,
             floor,
-            turns: 1,
+            turns,
             allocated: self.allocated,
         }) {
             self.writer.tick(tick);

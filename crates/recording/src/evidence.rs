@@ -53,6 +53,8 @@ pub struct Site {
     /// If no frame is the user's: the user's line that started the thread.
     pub started: Option<Frame>,
     pub memory: Memory,
+    /// Whether it maps pages, rather than calls `malloc`.
+    pub is_mapped: bool,
     pub phase: Phase,
     /// The file of the native library that called `malloc`.
     pub native: Option<String>,
@@ -237,6 +239,8 @@ pub struct Holder {
     pub line: Option<Frame>,
     /// The user's loop over the iterator that it belongs to.
     pub looped_at: Option<Frame>,
+    /// The package of the first object in it that may have memory which no census can weigh.
+    pub holds_from: Option<String>,
     /// Whether the user's variables lead to it.
     pub is_in_users_reach: bool,
     /// The package whose object or module it is a part of. None if it is the user's own.
@@ -281,7 +285,7 @@ pub struct Cycle {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Caught {
-    /// A holder's key, or that of some orphans.
+    /// A holder's key, that of some orphans, or [`Caught::MAPPED`].
     pub key: String,
     /// The innermost frame of the user's code, if any, and then the library's frame below it that does the keeping.
     pub stack: Vec<Frame>,
@@ -292,6 +296,11 @@ pub struct Caught {
     pub call: Option<Call>,
     /// For a line that takes references: the package whose native code it calls.
     pub extension: Option<String>,
+}
+
+impl Caught {
+    /// The key of the line during which the most pages came into memory, in what libraries have mapped for themselves.
+    pub const MAPPED: &str = "mapped pages";
 }
 
 /// A call from the user's code to a library's function.

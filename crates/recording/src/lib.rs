@@ -20,8 +20,8 @@ pub use meter::{Meter, Metered, Reading, Readings};
 pub use path::{Hop, Link, Path, Root, Value};
 pub use reader::{Error, Stream, is_stream};
 pub use record::{
-    Blind, Card, DeviceGauge, End, Exit, Gauge, Invocation, Launch, Limit, LimitKind, Limits, Live, Loop, Observed,
-    OutOfMemory, Process, Record, Release, Resident, Survey, Tick,
+    Blind, Card, DeviceGauge, Dispatch, End, Exit, Gauge, Invocation, Launch, Limit, LimitKind, Limits, Live, Loop,
+    Observed, OutOfMemory, Process, Record, Release, Resident, Survey, Tick,
 };
 pub use trace::{NativeFrame, Orphans, SiteTrace, Threads, Trace};
 pub use writer::Writer;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use crate::format_1::Migration;
 use crate::frames::Frames;
 use crate::{
-    Blind, Caught, End, Exit, Gauge, Investigation, Launch, Limits, Loop, MAGIC, Meter, OutOfMemory, Process,
+    Blind, Caught, Dispatch, End, Exit, Gauge, Investigation, Launch, Limits, Loop, MAGIC, Meter, OutOfMemory, Process,
     READINGS_TAG, Readings, Record, Release, Site, Survey, TICKS_TAG, Tick, VERSION,
 };
 
@@ -42,6 +42,7 @@ pub struct Stream {
     pub limits: Vec<Limits>,
     pub investigations: Vec<Investigation>,
     pub caught: Vec<Caught>,
+    pub dispatch: Option<Dispatch>,
     pub meters: Vec<Meter>,
     pub readings: Vec<Readings>,
     pub out_of_memory: Option<OutOfMemory>,
@@ -143,6 +144,7 @@ impl Stream {
             Record::Limits(limits) => self.limits.push(limits),
             Record::Investigation(investigation) => self.investigations.push(investigation),
             Record::Caught(caught) => self.caught.push(caught),
+            Record::Dispatch(dispatch) => self.dispatch = Some(dispatch),
             Record::Meter(meter) => self.meters.push(meter),
             Record::OutOfMemory(failure) => self.out_of_memory = Some(failure),
             Record::Peak(sites) => self.peak = sites,

@@ -21,6 +21,7 @@ pub enum Record {
     Limits(Limits),
     Investigation(Investigation),
     Caught(Caught),
+    Dispatch(Dispatch),
     Meter(Meter),
     OutOfMemory(OutOfMemory),
     /// The tensors that were alive when they took the most memory so far.
@@ -131,6 +132,15 @@ pub struct Loop {
     pub head: Option<Frame>,
     /// Unless it is a loop of the user's: the packages, and the modules of the standard library, that lay around it.
     pub within: Vec<String>,
+}
+
+/// How many of a library's loop's turns it takes to start the user's handler, counted while every call was traced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Dispatch {
+    pub loop_id: u32,
+    pub turns: u64,
+    pub calls: u64,
 }
 
 /// The kernel's view of a process, in bytes.

@@ -45,8 +45,9 @@ pub struct Loop {
     /// The caller's numbers for the function, and for the loop within it.
     pub place: (u32, u32),
     pub role: Role,
-    /// How many of its turns were recorded.
+    /// How many of its turns were recorded, and how many those stand for.
     pub ticks: u64,
+    counted: u64,
     /// Whether it is in the user's code.
     pub user: bool,
     parent: LoopId,
@@ -186,8 +187,9 @@ impl Loops {
         self.all[id as usize].shows_progress = true;
     }
 
-    pub fn ticked(&mut self, id: LoopId) {
+    pub fn ticked(&mut self, id: LoopId, turns: u32) {
         self.all[id as usize].ticks += 1;
+        self.all[id as usize].counted += u64::from(turns);
     }
 
     /// Whether the loop's turns are steps of a model, rather than of something that may only prepare data.
@@ -206,7 +208,7 @@ impl Loops {
     }
 
     pub fn steps(&self) -> u64 {
-        self.all.iter().filter(|entry| entry.role == Role::Step).map(|entry| entry.ticks).sum()
+        self.all.iter().filter(|entry| entry.role == Role::Step).map(|entry| entry.counted).sum()
     }
 
     /// Gives each loop its role anew, if anything was learnt, and returns the loops that have or had one.

@@ -26,7 +26,8 @@ impl Stretch {
         if self.length == 0 {
             self.began = tick.micros;
         }
-        (self.since_renewal, self.length, self.owed) = (self.since_renewal + 1, self.length + 1, self.owed + 1);
+        (self.since_renewal, self.length, self.owed) =
+            (self.since_renewal + 1, self.length + 1, self.owed.saturating_add(tick.turns.max(1)));
         let is_over = self.length >= self.since_renewal / SHARE || tick.micros - self.began >= LONGEST_MICROS;
         let tick = Tick { turns: self.owed, ..tick };
         if self.lowest.as_ref().is_none_or(|lowest| tick.floor.total() <= lowest.floor.total()) {

@@ -159,8 +159,12 @@ fn judge_one<'a>(tracks: &'a Tracks<'a>, track: &'a HolderTrack<'a>) -> Judged<'
         .filter(|&most| holder.kind == HolderKind::Collection && holder.items <= most && items_per_step > 0.0);
     let ceiling = bound.map(|most| most as f64 * rate / items_per_step);
     let least_rate_is_waived = matches!(kind, Kind::Graph | Kind::Resource);
+    // A library's limit on its entries is not one that the user chose, and says nothing of their size.
+    let is_hidden = |bytes| holder.library.is_some() && !holder.is_in_users_reach && bytes >= thresholds.large_growth;
     let rules = [
-        ceiling.filter(|&bytes| bytes < room(tracks, space)).map(|bytes| Reason::new(Rule::HasBound, bytes)),
+        ceiling
+            .filter(|&bytes| bytes < room(tracks, space) && !is_hidden(bytes))
+            .map(|bytes| Reason::new(Rule::HasBound, bytes)),
         super::by_its_loop(tracks, course, growth).filter(|_| kind != Kind::Graph),
         super::too_small(tracks, if least_rate_is_waived { f64::MAX } else { rate }, growth, thresholds.least_growth),
         replaced(tracks, track, &witnesses, window),

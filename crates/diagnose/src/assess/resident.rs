@@ -15,8 +15,8 @@ pub(crate) enum Part<'a> {
     Fragments(Option<&'a Judged<'a>>),
     /// Freed and not used again, though nothing was seen to pin it. The site is the one that allocates the most.
     Unused(&'a Site),
-    /// Mapped by a library, past `malloc`.
-    Mapped,
+    /// Mapped by a library, past `malloc`. The holder gains that library's objects meanwhile.
+    Mapped(Option<&'a Judged<'a>>),
     /// Copied from the parent, by reading the objects in a container.
     Copied(Option<&'a HolderTrack<'a>>),
     /// What no allocator accounts for.
@@ -71,7 +71,7 @@ impl Risen<'_> {
 pub(crate) fn judge<'a>(tracks: &'a Tracks<'a>, holders: &'a [Judged<'a>], live_rate: f64) -> Vec<Drift<'a>> {
     let all = [
         fragments(tracks, holders, live_rate),
-        mapped(tracks, live_rate),
+        mapped(tracks, holders, live_rate),
         copied(tracks),
         unaccounted(tracks, live_rate),
     ];
@@ -104,17 +104,29 @@ fn fragments<'a>(tracks: &Tracks<'a>, holders: &'a [Judged<'a>], live_rate: f64)
     Some(risen.judged(tracks, unused.map_or(Part::Fragments(survivors), Part::Unused), reasons))
 }
 
-fn mapped<'a>(tracks: &Tracks<'_>, live_rate: f64) -> Option<Drift<'a>> {
+fn mapped<'a>(tracks: &Tracks<'_>, holders: &'a [Judged<'a>], live_rate: f64) -> Option<Drift<'a>> {
     let thresholds = tracks.thresholds;
     let risen = risen(tracks, |gauge| Some(gauge.mapped.1 as f64))?;
     let newly_mapped = tracks.gauge_change(risen.window, |gauge| Some(gauge.mapped.0 as f64))?;
+    let package = mapper(tracks, risen.window).and_then(|site| site.library.as_deref());
+    let keeps_its_objects =
+        |it: &&Judged<'_>| it.is_growing() && package.is_some() && it.track.holder.holds_from.as_deref() == package;
     let reasons = [
-        risen.small_if(tracks, thresholds.least_rate, thresholds.large_growth),
-        // One buffer that is being filled has its ceiling.
-        (newly_mapped < risen.rise.growth * thresholds.most_of).then(|| risen.reason(Rule::HasBound)),
+        risen.small_if(tracks, thresholds.least_rate, thresholds.least_from_outside),
+        // One buffer that is being filled has its ceiling. A library's allocator maps another when that is full.
+        (newly_mapped < risen.rise.growth * thresholds.most_of && package.is_none_or(|it| it == "torch"))
+            .then(|| risen.reason(Rule::HasBound)),
         (risen.rise.rate * thresholds.most_of < live_rate).then(|| risen.reason(Rule::InTheBooks)),
     ];
-    Some(risen.judged(tracks, Part::Mapped, reasons))
+    Some(risen.judged(tracks, Part::Mapped(holders.iter().find(keeps_its_objects)), reasons))
+}
+
+/// The site that has mapped the most: during `window`, or else before it.
+pub(crate) fn mapper<'a>(tracks: &Tracks<'a>, window: Window) -> Option<&'a Site> {
+    let all = tracks.process.stream.investigations.iter();
+    let sites = all.flat_map(|it| it.sites.iter().map(move |site| (it.since >= Some(window.from), site)));
+    let mapping = sites.filter(|(_, site)| site.is_mapped && site.bytes > 0);
+    Some(mapping.max_by_key(|&(is_during, site)| (is_during, site.bytes))?.1)
 }
 
 /// The bytes of a container's objects that come to lie on copied pages at each step.

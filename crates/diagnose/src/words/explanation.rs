@@ -38,7 +38,7 @@ pub(crate) fn of(
     for it in drifts {
         let subject = match it.part {
             Part::Fragments(_) | Part::Unused(_) => "freed memory that malloc keeps",
-            Part::Mapped => "memory that libraries have mapped",
+            Part::Mapped(_) => "memory that libraries have mapped",
             Part::Copied(_) => "pages copied from the parent",
             Part::Unaccounted => "resident memory outside every allocator",
         };

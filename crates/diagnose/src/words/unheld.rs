@@ -5,6 +5,7 @@ use leakline_report::{Hop, Kind};
 
 use super::{advice, bytes, held, stacks, stores};
 use crate::assess::garbage::Pile;
+use crate::assess::holder::Judged;
 use crate::assess::resident::{self, Drift, Part};
 use crate::books::{self, Residual};
 use crate::facts::{self, Native};
@@ -197,14 +198,36 @@ pub(crate) fn drift<'a>(process: &'a Probed, tracks: &Tracks<'_>, drift: &Drift<
             cause.finding.ceiling_bytes = Some(container.holder.bytes as u64);
             cause
         }
-        Part::Mapped => {
+        Part::Mapped(holder) => {
             let mut cause = Cause { collectable: None, ..new(Kind::Native) };
-            let sites = books::site_rates(tracks, drift.window, Space::Host);
-            allocated_by(sites.first().map(|it| it.site), &mut cause);
-            cause.finding.proof =
-                Some("it is mapped with `mmap`, by code that leakline cannot ask to release it".to_owned());
+            let grown = || books::site_rates(tracks, drift.window, Space::Host).first().map(|it| it.site);
+            allocated_by(resident::mapper(tracks, drift.window).or_else(grown), &mut cause);
+            mapped(holder, &mut cause);
             cause
         }
         Part::Unaccounted => return None,
     })
+}
+
+/// Puts the line that brings the pages in, and the holder of the library's objects, in the place of the line that maps.
+fn mapped(holder: Option<&Judged<'_>>, cause: &mut Cause<'_>) {
+    let (process, finding) = (cause.process, &mut cause.finding);
+    finding.proof = Some("it is mapped with `mmap`, by code that leakline cannot ask to release it".to_owned());
+    if let Some(caught) = process.stream.caught.iter().rfind(|it| it.key == Caught::MAPPED) {
+        finding.location = caught.stack.first().map(|frame| process.locate(frame));
+        (finding.allocated_at, finding.library_location) = (finding.location.clone(), None);
+        finding.label = Some("makes the library's own allocator take more memory".to_owned());
+        stacks::fill(process, &caught.trace, finding);
+    }
+    if let Some(track) = holder.map(|it| it.track) {
+        let (allocated_at, name) = (finding.location.clone(), track.holder.path.name());
+        if held::place(process, track, &track.holder.path, finding) {
+            finding.label = Some("keeps objects whose memory lies in the library's own allocator".to_owned());
+        } else {
+            finding.location.clone_from(&allocated_at);
+        }
+        finding.allocated_at = allocated_at;
+        advice::held(&advice::Case { track, name: &name, kind: Kind::Native, lets_go: false, process }).fill(finding);
+        (cause.is_users, cause.holders) = (blame::owner(track).is_none(), vec![track.holder.key.clone()]);
+    }
 }

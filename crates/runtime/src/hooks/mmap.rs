@@ -11,7 +11,7 @@ static MMAP64: Real = Real::named(c"mmap64");
 static MUNMAP: Real = Real::named(c"munmap");
 
 /// A larger mapping is a reservation, and asking which of its pages are resident would take too long.
-const LARGEST: usize = 1 << 30;
+const LARGEST: usize = 2 << 30;
 
 pub(super) fn hooks() -> [Hook; 3] {
     // Python's own arenas are counted apart.
@@ -37,19 +37,30 @@ unsafe extern "C" fn mmap(
     let pages = unsafe { MMAP.get::<Mmap>()(at, size, access, flags, file, offset) };
     let wanted = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
     let is_memory = flags & (wanted | libc::MAP_FIXED) == wanted && access & libc::PROT_WRITE != 0;
-    if mode::is(Mode::On) && is_memory && size <= LARGEST && pages != libc::MAP_FAILED {
-        let stack = std::hint::black_box(0usize);
-        // SAFETY: it is a variable of this frame.
-        let callers = unsafe { Callers::above(&raw const stack as usize) };
-        listener::tell(|it| it.mapped(Allocation { address: pages as usize, bytes: size as u64 }, callers));
+    if is_memory && size <= LARGEST && pages != libc::MAP_FAILED {
+        tell_mapped(pages as usize, size);
     }
     pages
 }
 
-unsafe extern "C" fn munmap(at: *mut c_void, size: usize) -> c_int {
-    if !mode::is(Mode::Off) {
-        listener::tell(|it| it.unmapped(at as usize..(at as usize).saturating_add(size).min(1 << 56)));
+#[inline]
+pub(super) fn tell_mapped(address: usize, size: usize) {
+    if mode::is(Mode::On) {
+        let stack = std::hint::black_box(0usize);
+        // SAFETY: it is a variable of this frame.
+        let callers = unsafe { Callers::above(&raw const stack as usize) };
+        listener::tell(|it| it.mapped(Allocation { address, bytes: size as u64 }, callers));
     }
+}
+
+pub(super) fn tell_unmapped(address: usize, size: usize) {
+    if !mode::is(Mode::Off) {
+        listener::tell(|it| it.unmapped(address..address.saturating_add(size).min(1 << 56)));
+    }
+}
+
+unsafe extern "C" fn munmap(at: *mut c_void, size: usize) -> c_int {
+    tell_unmapped(at as usize, size);
     // SAFETY: this is munmap's signature.
     unsafe { MUNMAP.get::<unsafe extern "C" fn(*mut c_void, usize) -> c_int>()(at, size) }
 }

@@ -197,15 +197,27 @@ unsafe extern "C" fn free_anyhow(inner: Block, block: Block) {
     }
 }
 
+/// From 3.11, the stacks that frames lie on come from the same allocator, in smaller pieces than any arena.
+const SMALLEST_ARENA: usize = 256 << 10;
+
 unsafe extern "C" fn allocate_arena(inner: Block, size: usize) -> Block {
-    ARENA_BYTES.fetch_add(size as i64, Relaxed);
     // SAFETY: as in `malloc`.
-    unsafe { ((*inner.cast::<Arenas>()).allocate)((*inner.cast::<Arenas>()).context, size) }
+    let pages = unsafe { ((*inner.cast::<Arenas>()).allocate)((*inner.cast::<Arenas>()).context, size) };
+    if size >= SMALLEST_ARENA {
+        ARENA_BYTES.fetch_add(size as i64, Relaxed);
+    } else if !pages.is_null() {
+        super::mmap::tell_mapped(pages as usize, size);
+    }
+    pages
 }
 
 unsafe extern "C" fn free_arena(inner: Block, arena: Block, size: usize) {
-    ARENA_BYTES.fetch_sub(size as i64, Relaxed);
-    peek::unmark(arena as usize..arena as usize + size);
+    if size >= SMALLEST_ARENA {
+        ARENA_BYTES.fetch_sub(size as i64, Relaxed);
+        peek::unmark(arena as usize..arena as usize + size);
+    } else {
+        super::mmap::tell_unmapped(arena as usize, size);
+    }
     // SAFETY: as in `malloc`.
     unsafe { ((*inner.cast::<Arenas>()).free)((*inner.cast::<Arenas>()).context, arena, size) };
 }

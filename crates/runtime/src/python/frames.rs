@@ -74,6 +74,11 @@ impl<'a> Frame<'a> {
         self.code().line(self.place.offset)
     }
 
+    /// Whether it has run none of its body yet.
+    pub fn is_at_its_start(self) -> bool {
+        self.place.offset == 0 || self.line() == self.code().first_line()
+    }
+
     pub(super) fn globals(self) -> Option<Raw> {
         // SAFETY: a frame's function keeps its globals alive.
         unsafe { Raw::new(read(self.place.frame, layout().globals)) }

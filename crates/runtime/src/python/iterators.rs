@@ -1,5 +1,7 @@
 //! How far a `for` loop has still to go. `break` may just have freed its iterator, so that is only peeked at.
 
+use leakline_steps::countdown::Countdown;
+
 use super::frames::{Frame, address_in};
 use super::interpreter::layout;
 use crate::peek;
@@ -34,6 +36,12 @@ impl Frame<'_> {
     /// For a frame in the body of a `for` loop: the turns that its outermost one has still to begin.
     pub fn turns_left(self) -> Option<u64> {
         items_left(address_in(self.loop_words().next()?)?).map(|left| left as u64)
+    }
+
+    /// How far the frame's `for` loop at that depth has still to go, if it is over a range or a list.
+    pub fn countdown(self, depth: usize) -> Option<Countdown> {
+        let iterator = self.iterators().nth(depth)?;
+        Some(Countdown { iterator, left: items_left(iterator)? as u64 })
     }
 
     /// For a frame inside that many `for` loops: the word after the header of each one's iterator, where those over

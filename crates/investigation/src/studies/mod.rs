@@ -1,0 +1,89 @@
+//! Questions that tracing can answer besides which line changes a holder. Each is asked once in a process.
+
+mod handlers;
+mod pages;
+mod study;
+mod takers;
+
+use leakline_heap::Findings;
+use leakline_ledger::{Books, Ledger};
+
+use self::handlers::Handlers;
+use self::pages::Pages;
+pub(crate) use self::study::Event;
+use self::study::Study;
+use self::takers::Takers;
+
+/// The studies that are under way end when tracing has taken this long.
+const MOST_MICROS: u64 = 600_000;
+/// Slower growth than this, in bytes a step, is not worth one.
+const LEAST_PER_STEP: u64 = 4000;
+const LEAST_MAPPED: u64 = 4 << 20;
+/// A study that finds nothing is tried this often.
+const MOST_TRIES: usize = 3;
+
+#[derive(Default)]
+pub(crate) struct Studies {
+    running: Vec<Box<dyn Study>>,
+    micros: u64,
+    /// The name of each that has begun, and of each that has found its answer.
+    begun: Vec<String>,
+    answered: Vec<String>,
+    resident_in_mappings: Option<u64>,
+}
+
+impl Studies {
+    pub(crate) fn are_running(&self) -> bool {
+        !self.running.is_empty()
+    }
+
+    /// Begins those that a census calls for. `steps` are those since the one before.
+    pub(crate) fn begin(&mut self, books: &Books, findings: &Findings, steps: u64) {
+        let (leading, least) = (findings.suspects.first(), LEAST_PER_STEP * steps.max(1));
+        let mut lost = findings.orphans.first().into_iter().chain(leading.and_then(|it| it.lost.as_ref()));
+        let lost = lost.find(|it| it.orphans.bytes >= least.max(leading.map_or(0, |it| it.holder.growth as u64)));
+        let mapped = books.with(|ledger| ledger.resident_in_mappings()).unwrap_or(0);
+        let first = *self.resident_in_mappings.get_or_insert(mapped);
+        let dispatching = books.with(|ledger| Ledger::dispatching_loop(ledger)).flatten();
+        let wanted: [Option<Box<dyn Study>>; 3] = [
+            lost.map(|it| Box::new(Takers::new(it.orphans.key(), it.kind)) as _),
+            (mapped >= first + LEAST_MAPPED).then(|| Box::new(Pages::default()) as _),
+            dispatching.map(|it| Box::new(Handlers::new(it)) as _),
+        ];
+        for study in wanted.into_iter().flatten() {
+            let name = study.name();
+            let is_new = !self.answered.contains(&name) && self.running.iter().all(|it| it.name() != name);
+            if is_new && self.begun.iter().filter(|it| **it == name).count() < MOST_TRIES {
+                self.begun.push(name);
+                self.running.push(study);
+                self.micros = 0;
+            }
+        }
+    }
+
+    pub(crate) fn follow(&mut self, event: &Event<'_>) {
+        for study in self.running.extract_if(.., |study| !study.follow(event)).collect::<Vec<_>>() {
+            self.conclude(study, event.books);
+        }
+    }
+
+    pub(crate) fn spend(&mut self, micros: u64, books: &Books) {
+        self.micros += micros;
+        if self.micros >= MOST_MICROS {
+            self.end(books);
+        }
+    }
+
+    pub(crate) fn end(&mut self, books: &Books) {
+        for study in std::mem::take(&mut self.running) {
+            self.conclude(study, books);
+        }
+    }
+
+    fn conclude(&mut self, mut study: Box<dyn Study>, books: &Books) {
+        if let Some(record) = study.answer(books) {
+            self.answered.push(study.name());
+            books.with(|ledger| ledger.write(&record));
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Finds the user's line during which a library's own allocator brings pages into memory. Such an allocator maps a
+//! large stretch at once, so the line that maps says little.
+
+use leakline_ledger::Books;
+use leakline_recording::{Caught, Record};
+use leakline_runtime::python::Place;
+use rustc_hash::FxHashMap;
+
+use super::study::{Event, Study};
+
+const MOST_FRAMES: usize = 64;
+const ENOUGH_STEPS: u64 = 12;
+const ENOUGH_BYTES: i64 = 4 << 20;
+
+struct Line {
+    /// What it has brought in, less what it has given back.
+    bytes: i64,
+    stack: Caught,
+}
+
+#[derive(Default)]
+pub(super) struct Pages {
+    first_step: Option<u64>,
+    /// The user's line that began last, and the bytes in memory then.
+    running: Option<(Place, u64)>,
+    /// By their code's address and their number.
+    lines: FxHashMap<(usize, u32), Line>,
+}
+
+impl Pages {
+    fn leader(&self) -> Option<&Line> {
+        self.lines.values().max_by_key(|line| line.bytes).filter(|line| line.bytes > 0)
+    }
+}
+
+impl Study for Pages {
+    fn name(&self) -> String {
+        Caught::MAPPED.to_owned()
+    }
+
+    fn follow(&mut self, event: &Event<'_>) -> bool {
+        if !event.is_users(0) {
+            return true;
+        }
+        let now = event.books.with(|ledger| ledger.resident_in_mappings()).unwrap_or(0);
+        // After a return, the line that goes on is the nearest caller's.
+        let height = (usize::from(event.kind.is_return())..).take(MOST_FRAMES).find(|&it| event.is_users(it));
+        let next = height.and_then(|height| event.thread.frames().nth(height)).map(|frame| (frame.place(), now));
+        let ended = std::mem::replace(&mut self.running, next).filter(|&(_, before)| before != now);
+        if let Some((ran, before)) = ended
+            && let Some(height) = event.thread.frames().position(|frame| frame.place().frame == ran.frame)
+            && let Some(frame) = event.thread.frames().nth(height).filter(|frame| frame.place().code == ran.code)
+        {
+            let new = || Line { bytes: 0, stack: event.stack_at(height, ran) };
+            self.lines.entry((ran.code, frame.code().line(ran.offset))).or_insert_with(new).bytes +=
+                now as i64 - before as i64;
+        }
+        let steps = event.steps() - *self.first_step.get_or_insert_with(|| event.steps());
+        steps < ENOUGH_STEPS || self.leader().is_none_or(|line| line.bytes < ENOUGH_BYTES)
+    }
+
+    fn answer(&mut self, _: &Books) -> Option<Record> {
+        Some(Record::Caught(Caught { key: self.name(), ..self.leader()?.stack.clone() }))
+    }
+}

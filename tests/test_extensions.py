@@ -1,0 +1,121 @@
+"""Leaks in native code, on an extension module that is built for the test."""
+
+import subprocess
+import sysconfig
+
+import pytest
+from harness import assert_finding
+
+SOURCE = r"""
+#include <Python.h>
+#include <sys/mman.h>
+
+void *volatile sink;
+
+__attribute__((noinline)) static void *make_scratch(size_t size) { return sink = memset(malloc(size), 1, size); }
+
+__attribute__((noinline)) static void build_index(void) {
+    for (int part = 0; part < 50; part++) make_scratch(2000);
+}
+
+__attribute__((noinline)) static void sort_keys(void) {
+    for (int part = 0; part < 400; part++) free(make_scratch(2000));
+}
+
+static PyObject *search(PyObject *self, PyObject *nothing) { sort_keys(); build_index(); Py_RETURN_NONE; }
+static PyObject *measure(PyObject *self, PyObject *value) { Py_RETURN_NONE; }
+static PyObject *encode(PyObject *self, PyObject *value) { Py_INCREF(value); Py_RETURN_NONE; }
+static PyObject *apply(PyObject *self, PyObject *function) { PyObject_CallNoArgs(function); Py_RETURN_NONE; }
+
+static char *arena;
+static PyObject *start(PyObject *self, PyObject *nothing) {
+    arena = mmap(NULL, 1 << 30, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    madvise(arena, 1 << 30, MADV_NOHUGEPAGE);
+    Py_RETURN_NONE;
+}
+static PyObject *read_group(PyObject *self, PyObject *nothing) {
+    arena = (char *)memset(arena, 1, 400000) + 400000;
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef methods[] = {
+    {"search", search, METH_NOARGS}, {"measure", measure, METH_O}, {"encode", encode, METH_O},
+    {"apply", apply, METH_O}, {"start", start, METH_NOARGS}, {"read_group", read_group, METH_NOARGS}, {NULL}};
+static PyModuleDef module = {PyModuleDef_HEAD_INIT, "fast", NULL, -1, methods};
+PyMODINIT_FUNC PyInit_fast(void) { return PyModule_Create(&module); }
+"""
+
+
+@pytest.fixture
+def run(project):
+    source = project.write(SOURCE, name="vendor/fast.c")
+    project.write("fast.so,,\n", name="vendor/fast-0.9.dist-info/RECORD")
+    include = f"-I{sysconfig.get_path('include')}"
+    subprocess.run(["cc", "-shared", "-fPIC", "-g", include, "-o", source.with_suffix(".so"), source], check=True)
+
+    def run(program):
+        result = project.run("import fast\n", program, env={"PYTHONPATH": str(project.folder / "vendor")})
+        assert len(result.report["findings"]) == 1, result.stderr
+        assert (result.top["kind"], result.top["library"]) == ("native", {"name": "fast", "version": "0.9"})
+        assert {"name": "fast", "bytes_per_step": 0} not in result.report["cleared"]["libraries"]
+        return result
+
+    return run
+
+
+def test_a_native_leak_has_the_functions_that_allocated_what_is_left(run):
+    result = run("for step in range(400):\n    fast.search()")
+    assert_finding(result.top, holder="fast.so", line="fast.search", rate=100_000)
+    innermost = result.top["native_stack"][-3:]
+    assert [frame["function"] for frame in innermost] == ["search", "build_index", "make_scratch"]
+    assert "build_index (fast.c:" in result.stderr
+
+
+def test_a_library_that_has_been_replaced_lends_no_names(run, project):
+    run("for step in range(400):\n    fast.search()")
+    with open(project.folder / "vendor/fast.so", "ab") as library:
+        library.write(b"another release")
+    innermost = project.leakline("report").top["native_stack"][-1]
+    assert (innermost["function"], innermost["binary"].rpartition("/")[2]) == (None, "fast.so")
+
+
+@pytest.mark.parametrize("value", ["str(step).ljust(100_000)", "numpy.ones(12_500)", "[bytes(100_000)]"])
+def test_a_reference_that_is_never_given_back_has_the_call_that_took_it(run, value):
+    result = run(f"""
+        import collections, numpy
+
+        def main():
+            recent = collections.deque([None] * 100, maxlen=100)
+            for step in range(300):
+                value = {value}
+                fast.measure(value)
+                recent.append(str(step))
+                fast.encode(value)
+                fast.measure(value)
+
+        main()
+    """)
+    assert_finding(result.top, holder="native code", line="fast.encode", rate=100_000)
+    assert "reference-count leak" in result.top["why"]
+
+
+def test_a_callbacks_result_that_is_never_released_has_the_call_that_asked_for_it(run):
+    result = run("""
+        def render():
+            return "x".ljust(100_000)
+
+        for step in range(300):
+            fast.apply(render)
+    """)
+    assert_finding(result.top, holder="native code", line="fast.apply", rate=100_000)
+
+
+def test_an_allocator_of_its_own_has_the_line_that_makes_it_take_more(run):
+    result = run("""
+        fast.start()
+        for step in range(200):
+            batch = bytearray(100_000)
+            fast.read_group()
+            fast.measure(batch)
+    """)
+    assert_finding(result.top, holder="fast.so", line="fast.read_group", rate=400_000)

@@ -1,0 +1,286 @@
+"""Leaks that lie inside a library: whose fault they are, and which of the user's lines leads there."""
+
+import pytest
+from harness import assert_finding
+
+STORE = """
+_seen = []
+
+class Registry:
+    def __init__(self):
+        self._entries = {}
+        self._history = []
+
+    def open_channel(self, name):
+        self._entries[name] = bytearray(100_000)
+
+    def remove(self, name):
+        del self._entries[name]
+
+    def work(self):
+        self._history.append(bytearray(100_000))
+
+def convert():
+    _seen.append(bytearray(100_000))
+"""
+
+
+def install(project, source, folder="vendor"):
+    """Lay out a package `store` as `pip install --target` does."""
+    project.write(source, name=f"{folder}/store/__init__.py")
+    project.write("store/__init__.py,,\n", name=f"{folder}/data_store-2.1.dist-info/RECORD")
+    return f"import sys\nsys.path.insert(0, {folder!r})\nimport store\n"
+
+
+def only_finding(result):
+    assert len(result.report["findings"]) == 1, result.stderr
+    return result.top
+
+
+def functions(stack):
+    return [(frame["function"] or "").rpartition(".")[2] for frame in stack]
+
+
+def test_a_call_that_asks_to_keep_is_the_users_line(project):
+    program = """
+        registry = store.Registry()
+
+        def handle(number):
+            registry.open_channel(f"user {number}")
+
+        for step in range(60):
+            handle(step)
+    """
+    finding = only_finding(project.run(install(project, STORE), program))
+    assert_finding(finding, holder="_entries", line="open_channel", rate=100_000)
+    assert finding["library"] == {"name": "data-store", "version": "2.1"}
+    assert functions(finding["stack"]) == ["", "handle", "open_channel"]
+    assert "`name`" in finding["why"] and "`remove()`" in finding["help"]
+
+
+@pytest.mark.parametrize("folder", ["vendor", "."])
+@pytest.mark.parametrize("call", ["store.convert()", "registry.work()"])
+def test_what_is_kept_unasked_is_the_librarys_line_wherever_it_lies(project, call, folder):
+    program = f"registry = store.Registry()\nfor step in range(60):\n    {call}"
+    finding = only_finding(project.run(install(project, STORE, folder), program))
+    assert_finding(finding, holder="_", line=".append(", rate=100_000)
+    assert call in finding["called_from"]["source"]
+    assert "newer release" in finding["help"] and "deque" not in finding["help"]
+
+
+def test_an_editable_install_is_the_users(project):
+    project.write(STORE, name="src/store/__init__.py")
+    project.write("__editable__.store.pth,,\n", name="src/store-2.1.dist-info/RECORD")
+    program = "import store\nfor step in range(60):\n    store.convert()"
+    finding = only_finding(project.run(program, env={"PYTHONPATH": str(project.folder / "src")}))
+    assert (finding["library"], finding["called_from"]) == (None, None)
+    assert "deque" in finding["help"]
+
+
+def test_a_librarys_own_thread_is_traced_to_the_line_that_started_it(project):
+    library = """
+        import queue, threading
+
+        class Uploader:
+            def __init__(self):
+                self.jobs, self._sent = queue.Queue(), []
+                threading.Thread(target=self._send, daemon=True).start()
+
+            def _send(self):
+                while True:
+                    self._sent.append(self.jobs.get())
+                    self.jobs.task_done()
+    """
+    program = """
+        uploader = store.Uploader()
+        for step in range(200):
+            uploader.jobs.put(bytearray(100_000))
+            uploader.jobs.join()
+    """
+    finding = only_finding(project.run(install(project, library), program))
+    assert_finding(finding, holder="_sent", line="self._sent.append", rate=100_000)
+    assert "store.Uploader()" in finding["called_from"]["source"]
+    assert functions(finding["thread_started_by"]) == ["", "__init__", "start"]
+
+
+def test_results_that_outrun_a_loop_are_blamed_on_that_loop(project):
+    result = project.run("""
+        import itertools, multiprocessing.pool, threading
+
+        allowed = threading.Semaphore(0)
+
+        def produce(number):
+            allowed.acquire()
+            return bytearray(100_000)
+
+        def batches(pool):
+            allowed.release(3)
+            for batch in pool.imap(produce, range(1000)):
+                yield batch
+
+        pool = multiprocessing.pool.ThreadPool(1)
+        for batch in itertools.islice(batches(pool), 150):
+            allowed.release(3)
+            copy = bytearray(batch)
+            while allowed._value:
+                threading.Event().wait(0.001)
+        allowed.release(1000)
+    """)
+    assert_finding(only_finding(result), holder="_items", line="pool.imap", rate=200_000)
+    assert "back-pressure" in result.top["why"]
+
+
+def test_a_librarys_limit_on_large_entries_is_no_excuse(project):
+    library = """
+        import functools
+
+        @functools.lru_cache(maxsize=256)
+        def describe(function):
+            return function.__name__
+    """
+    program = """
+        class Index:
+            def __init__(self):
+                self.vectors = bytearray(400_000)
+
+            def search(self):
+                pass
+
+        for step in range(100):
+            store.describe(Index().search)
+    """
+    finding = only_finding(project.run(install(project, library), program))
+    assert_finding(finding, holder="describe", line="store.describe", rate=400_000)
+    assert finding["ceiling_bytes"] == pytest.approx(256 * 400_000, rel=0.1)
+
+
+def test_a_method_that_native_code_registers_is_caught(project):
+    library = """
+        import os
+
+        class Exporter:
+            def __init__(self):
+                self.buffer = bytearray(100_000)
+                os.register_at_fork(after_in_child=self.restart)
+
+            def restart(self):
+                pass
+    """
+    finding = only_finding(project.run(install(project, library), "for step in range(200):\n    store.Exporter()"))
+    assert_finding(finding, holder="Exporter", line="register_at_fork", rate=100_000)
+
+
+@pytest.mark.parametrize("count", [6, 40])
+def test_many_small_containers_of_one_owner_are_one_finding(project, count):
+    names = [f"{first}{second}" for first in "abcdefgh" for second in "jklmp"][:count]
+    result = project.run(f"""
+        class Statistics:
+            def __init__(self):
+                for name in {names}:
+                    setattr(self, name, [])
+
+            def update(self):
+                for series in vars(self).values():
+                    series.append(bytes(2000))
+
+        statistics = Statistics()
+        for step in range(600):
+            batch = bytearray(100_000)
+            statistics.update()
+    """)
+    assert_finding(only_finding(result), holder="statistics", line="series.append", rate=count * 2050)
+
+
+def test_threads_are_one_finding_with_their_name_target_and_memory(project):
+    library = """
+        import threading
+
+        class Client:
+            def __init__(self):
+                self.buffer = bytearray(200_000)
+                threading.Thread(target=self.heartbeat, name="client-heartbeat", daemon=True).start()
+
+            def heartbeat(self):
+                threading.Event().wait()
+    """
+    finding = only_finding(project.run(install(project, library), "for step in range(80):\n    store.Client()"))
+    assert_finding(finding, holder="heartbeat", line="store.Client()", rate=200_000)
+    assert "`client-heartbeat`" in finding["why"] and "heartbeat`." in finding["why"]
+    assert (finding["kind"], finding["library"]["name"]) == ("resource", "data-store")
+
+
+def test_garbage_that_comes_once_a_trial_has_the_line_that_closes_its_cycle(project):
+    library = """
+        class Connector:
+            def __init__(self, trainer):
+                self.trainer = trainer
+
+        class Trainer:
+            def __init__(self):
+                self.connector = Connector(self)
+                self.state = bytearray(b"x") * 3_000_000
+    """
+    program = """
+        for trial in range(24):
+            trainer = store.Trainer()
+            for step in range(20):
+                batch = bytearray(100_000)
+                other = bytearray(100_000)
+    """
+    finding = only_finding(project.run(install(project, library), program))
+    assert_finding(finding, holder="trainer", line="store.Trainer()")
+    assert finding["library_location"]["source"].split()[0] in ("self.trainer", "self.connector")
+    assert "`gc.collect()`" in finding["help"]
+    assert finding["per"]["unit"] == "trial"
+    assert finding["per"]["bytes"] == pytest.approx(3_000_000, rel=0.25)
+
+
+def test_what_is_kept_once_a_fold_is_told_for_each_fold(project):
+    result = project.run("""
+        import torch
+
+        models = []
+        for fold in range(8):
+            model = torch.nn.Linear(1000, 1000)
+            for step in range(20):
+                model(torch.randn(8, 1000)).sum().backward()
+            models.append(model)
+    """)
+    assert_finding(only_finding(result), holder="models", line="models.append", rate=8_000_000 / 20)
+    assert (result.top["per"]["unit"], round(result.top["per"]["steps"])) == ("fold", 20)
+    assert "per fold" in result.top["title"]
+
+
+def test_recompiling_is_named_with_its_guard(project):
+    result = project.run("""
+        import torch
+
+        torch._dynamo.config.cache_size_limit = 64
+
+        class Decoder(torch.nn.Module):
+            position = 0
+
+            def forward(self, x):
+                self.position += 1
+                return x * self.position
+
+        decode = torch.compile(Decoder(), backend="aot_eager")
+        for step in range(30):
+            decode(torch.ones(8))
+    """)
+    assert_finding(only_finding(result), holder="torch.compile", line="decode(torch.ones")
+    assert "position" in result.top["why"]
+
+
+def test_no_grad_does_not_reach_another_thread(project):
+    result = project.run("""
+        import concurrent.futures, torch
+
+        model = torch.nn.Sequential(torch.nn.Linear(64, 1024), torch.nn.Tanh(), torch.nn.Linear(1024, 1))
+        scores = []
+        with torch.no_grad(), concurrent.futures.ThreadPoolExecutor(1) as pool:
+            for step in range(80):
+                scores.append(pool.submit(model, torch.randn(64, 64)).result())
+    """)
+    assert_finding(only_finding(result), holder="scores", line="scores.append", rate=64 * 1088 * 4)
+    assert "inside the function that the thread runs" in result.top["help"]
