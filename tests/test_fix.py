@@ -61,10 +61,17 @@ def test_a_patch_that_leaves_the_leak_is_rejected(project):
     assert "the leak remains" in report["verification"]
 
 
-def test_a_program_that_is_not_deterministic_is_said_to_be(project):
+def test_generators_that_the_program_leaves_unseeded_are_seeded(project):
+    unseeded = "import numpy, random\ntorch.manual_seed(random.getrandbits(9) + int(numpy.random.default_rng().integers(999)))"
+    report = verify(project, unseeded, KEPT_LOSSES)
+    assert report["verified"] is True
+    assert "losses identical" in report["verification"]
+
+
+def test_a_program_that_cannot_be_seeded_is_compared_with_its_own_spread(project):
     report = verify(project, "torch.seed()", KEPT_LOSSES)
-    assert report["verified"] is False
-    assert "not deterministic" in report["verification"]
+    assert report["verified"] is True
+    assert "within the spread of two unpatched runs" in report["verification"]
 
 
 def test_nothing_is_rerun_unasked_and_a_changed_file_is_refused(project):

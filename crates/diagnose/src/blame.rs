@@ -14,7 +14,8 @@ use crate::step_loop::Window;
 use crate::tracks::{HolderTrack, Interval, Tracks, is_inside};
 use crate::{Thresholds, facts};
 
-/// The holders of each cause, the largest first, or the collection that it is in. Those that are too small to matter alone may join one.
+/// The holders of each cause, the largest first, or the collection that it is in. Those that are too small to
+/// matter alone may join one, or make one together.
 pub(crate) fn families<'a>(holders: &'a [Judged<'a>], thresholds: &Thresholds) -> Vec<Vec<&'a Judged<'a>>> {
     let mut families: Vec<Vec<&Judged<'_>>> = Vec::new();
     let is_only_small =
@@ -22,9 +23,17 @@ pub(crate) fn families<'a>(holders: &'a [Judged<'a>], thresholds: &Thresholds) -
     for holder in holders.iter().filter(|it| it.assessment.outcome == Outcome::Leak || is_only_small(it)) {
         match families.iter_mut().find(|family| family.iter().any(|member| is_related(member, holder))) {
             Some(family) => family.push(holder),
-            None => families.extend((holder.assessment.outcome == Outcome::Leak).then(|| vec![holder])),
+            None => families.push(vec![holder]),
         }
     }
+    families.retain(|family| {
+        let is_excused =
+            |it: &&Judged<'_>| it.assessment.reasons.iter().any(|it| ![Rule::Grows, Rule::Small].contains(&it.rule));
+        let apart = family.iter().filter(|it| !is_excused(it) && !is_inside(family[0].track.holder, it.track.holder));
+        let (rate, growth) = apart.fold((0.0, 0.0), |(rate, growth), it| (rate + it.rate(), growth + it.growth));
+        let matters_together = rate >= thresholds.least_rate && growth >= thresholds.least_unheld;
+        matters_together || family.iter().any(|it| it.assessment.outcome == Outcome::Leak)
+    });
     for family in &mut families {
         let outermost = family.iter().rposition(|it| {
             is_inside(it.track.holder, family[0].track.holder) && it.rate() * thresholds.same_rate >= family[0].rate()

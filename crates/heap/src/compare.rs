@@ -3,7 +3,7 @@
 //! A node is matched by the slot that it hangs in, or else by its address, so that another path to the same object
 //! is no growth. Whatever is new is charged to its nearest matched ancestor.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::classes::Class;
 use crate::names;
@@ -118,17 +118,30 @@ fn first_item(heap: &Heap<'_, impl Object>, id: NodeId) -> usize {
     first.unwrap_or(0)
 }
 
+/// Each entry's weight with that of all below it.
+fn totals(entries: &[Entry]) -> Vec<Weight> {
+    let mut totals: Vec<Weight> = entries.iter().map(|entry| entry.weight).collect();
+    for at in (1..entries.len()).rev() {
+        let own = totals[at];
+        totals[entries[at].parent as usize].add(&own);
+    }
+    totals
+}
+
+/// For each entry, whether it has an item that was a variable's value before, as in `models.append(model)`.
+fn takes_over(now: &[Entry], new_objects: &[bool], before: &[Entry]) -> Vec<bool> {
+    let is_variable = |it: &&Entry| matches!(before[it.parent as usize].class, Class::Namespace | Class::Heading);
+    let variables: FxHashSet<_> = before.iter().filter(is_variable).map(|it| (it.identity, it.kind)).collect();
+    let mut takers = vec![false; now.len()];
+    for (entry, _) in now.iter().zip(new_objects).filter(|(entry, is_new)| !**is_new && entry.user) {
+        takers[entry.parent as usize] |= variables.contains(&(entry.identity, entry.kind));
+    }
+    takers
+}
+
 /// For each entry, whether it looks to have been made since the last census. Its address
 /// then says nothing, since it may have been another object's.
 fn new_objects(heap: &Heap<'_, impl Object>, now: &[Entry], nodes: &[NodeId], before: &[Entry]) -> Vec<bool> {
-    let totals = |entries: &[Entry]| {
-        let mut totals: Vec<Weight> = entries.iter().map(|entry| entry.weight).collect();
-        for at in (1..entries.len()).rev() {
-            let own = totals[at];
-            totals[entries[at].parent as usize].add(&own);
-        }
-        totals
-    };
     let (weights, earlier_weights) = (totals(now), totals(before));
     let by_identity: FxHashMap<u64, usize> = before.iter().zip(0..).map(|(it, at)| (it.identity, at)).collect();
     let mut is_new = vec![false; now.len()];
@@ -177,7 +190,9 @@ fn matches(now: &[Entry], new_objects: &[bool], before: &[Entry]) -> Vec<Option<
 }
 
 fn changes(heap: &Heap<'_, impl Object>, now: &[Entry], nodes: &[NodeId], before: &[Entry]) -> Vec<Change> {
-    let matched = matches(now, &new_objects(heap, now, nodes, before), before);
+    let new_objects = new_objects(heap, now, nodes, before);
+    let (matched, takes_over) = (matches(now, &new_objects, before), takes_over(now, &new_objects, before));
+    let (totals, earlier_totals) = (totals(now), totals(before));
     let is_same = |at: usize| matched[at].is_some_and(|earlier| before[earlier].identity == now[at].identity);
     let is_fresh = |at: usize| {
         let parent = now[at].parent as usize;
@@ -220,6 +235,10 @@ fn changes(heap: &Heap<'_, impl Object>, now: &[Entry], nodes: &[NodeId], before
         let growth = match weight_before.unwrap_or_default() {
             // Two walks that were cut in different places cannot be compared, but their counts of items can.
             before if before.is_cut || weights[at].is_cut => weights[at].of_items(items_added, now[at].items as i64),
+            // The memory is old, and the variable has let go of it: it is the collection that keeps it now.
+            _ if let Some(earlier) = matched[at].filter(|_| takes_over[at] && items_added > 0 && is_same(at)) => {
+                Weight { old_storage: 0, old_graph: 0, ..totals[at] }.growth_since(&earlier_totals[earlier])
+            }
             before => weights[at].growth_since(&before),
         };
         let former_first = earlier.map_or(0, |earlier| earlier.first_item);

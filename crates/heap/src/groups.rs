@@ -16,6 +16,8 @@ use crate::{names, native};
 
 const MOST_CHANGES: usize = 1500;
 const LEAST_GROWTH: i64 = 256;
+/// Attributes are taken together if none has more than this part of their growth.
+const CROWD: i64 = 4;
 const MOST_REMEMBERED: usize = 96;
 
 type Measure = fn(&Weight) -> i64;
@@ -47,7 +49,9 @@ pub(crate) fn of<'a>(
             && heap[node].class == Class::List
             && heap.origins.contains_key(&heap[node].parent)
     };
-    for change in changes.into_iter().take(MOST_CHANGES) {
+    changes.truncate(MOST_CHANGES);
+    let crowded = crowded_owners(heap, &changes);
+    for change in changes {
         let node = match heap.origin(change.node) {
             Some(Origin::Garbage) => continue,
             // With graphs unwalked, what they hold looks as if native code did.
@@ -60,7 +64,11 @@ pub(crate) fn of<'a>(
             _ if change.state == State::Fresh => bulk_of(heap, change.node),
             _ => change.node,
         };
-        let key = names::path(heap, node, false).to_string();
+        let mut path = names::path(heap, node, false);
+        if change.items_added > 0 && crowded.contains(&heap[node].parent) {
+            path.blank_last_name();
+        }
+        let key = path.to_string();
         let group =
             by_key.entry(key.clone()).or_insert_with(|| Group { key, members: Vec::new(), growth: Weight::default() });
         group.growth.add(&change.growth);
@@ -69,6 +77,20 @@ pub(crate) fn of<'a>(
         }
     }
     by_key.into_values().collect()
+}
+
+/// The objects that have many attributes which gain items, and none that has much of their growth.
+fn crowded_owners(heap: &Heap<'_, impl Object>, changes: &[&Change]) -> Vec<NodeId> {
+    let mut growths: BTreeMap<NodeId, Vec<i64>> = BTreeMap::new();
+    for change in changes.iter().filter(|change| change.items_added > 0) {
+        growths.entry(heap[change.node].parent).or_default().push(change.growth.total());
+    }
+    let is_object = |owner: NodeId| match heap[owner].class {
+        Class::Instance | Class::Network => true,
+        class => class == Class::Dict && names::is_record(heap, owner),
+    };
+    let is_crowded = |all: &[i64]| all.iter().all(|&one| one * CROWD <= all.iter().sum());
+    growths.into_iter().filter(|(owner, all)| is_crowded(all) && is_object(*owner)).map(|(owner, _)| owner).collect()
 }
 
 /// Up to `most` of those that grew, the largest first. A variable that is merely new comes after the rest.

@@ -30,7 +30,7 @@ mod weight;
 pub use census::{Findings, answer, growth};
 pub use garbage::FoundGarbage;
 pub use orphans::FoundOrphans;
-pub use owners::package_of;
+pub use owners::file_of;
 pub use program::{Array, Block, Extent, ForLoop, Frame, Object, Program, Saved, SiteId, Thread, Torch, Variable};
 pub use questions::{Held, Question};
 pub use releases::{Plan, Release, Slot};

@@ -11,12 +11,16 @@ use crate::tree::{Heap, NodeId, Origin};
 /// How many links above a holder its iterator is looked for.
 const NEARBY: usize = 4;
 
-/// The package that defines a module, a class or a function, or else the object's class. None for the user's own.
-pub fn package_of<O: Object>(program: &dyn Program<O>, origins: &Origins, object: O) -> Option<String> {
-    let is_module = object.kind_name() == "module";
+/// The file that defines a module, a class or a function, or else the object's class.
+pub fn file_of<O: Object>(program: &dyn Program<O>, object: O) -> Option<String> {
     let defined_in = || program.module(&object.module_name().or_else(|| object.kind_module())?);
-    let variables = if is_module { object.attributes() } else { defined_in() }?;
-    origins.library(&variables.item("__file__")?.text()?).map(str::to_owned)
+    let variables = if object.kind_name() == "module" { object.attributes() } else { defined_in() }?;
+    variables.item("__file__")?.text()
+}
+
+/// The package of that file. None for the user's own.
+pub(crate) fn package_of<O: Object>(program: &dyn Program<O>, origins: &Origins, object: O) -> Option<String> {
+    origins.library(&file_of(program, object)?).map(str::to_owned)
 }
 
 /// The package of the nearest object, module or function that has the node as a part of itself.

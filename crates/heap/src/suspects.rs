@@ -89,6 +89,9 @@ fn holder(heap: &Heap<'_, impl Object>, group: &Group<'_>) -> Holder {
     if group.members.len() > 2 || change.growth.total() * 4 < group.growth.total() * 3 {
         group.members.iter().skip(1).take(8).for_each(|member| path.generalise(&names::path(heap, member.0, true)));
     }
+    if group.key.ends_with(&Hop::AnyName.to_string()) {
+        path.blank_last_name();
+    }
     let threads = threads_like(heap, top) as u64;
     let is_new = change.state == State::Fresh && group.members.len() == 1 && threads <= 2;
     let items = group.members.iter().map(|member| heap.items(member.0)).sum();

@@ -76,8 +76,10 @@ pub(crate) fn describe(census: Census, books: &Books, origins: &Origins, record:
     findings.summary
 }
 
-/// Those of the libraries that allocate what the leading holders keep.
+/// Those of the libraries that map memory, and that allocate what the leading holders keep.
 fn note_releases(record: &Investigation, books: &Books) {
+    let mappers = record.sites.iter().filter(|site| site.is_mapped);
+    books.with(|ledger| mappers.for_each(|site| ledger.note_native_release(site.id)));
     let sites = record.holders.iter().take(2).filter(|it| it.library.is_some()).flat_map(|it| &it.allocated);
     books.with(|ledger| sites.flat_map(|site| &site.stack).for_each(|frame| ledger.note_release(&frame.file)));
 }

@@ -211,6 +211,13 @@ impl Ledger {
         self.codes.learn_folder(folder);
     }
 
+    /// Records the release of the native library that a site allocates in.
+    pub fn note_native_release(&mut self, site: SiteId) {
+        if let Some(file) = self.sites.native_file(site).map(str::to_owned) {
+            self.note_release(&file);
+        }
+    }
+
     /// Records the release of the package that a file belongs to, once for each package.
     pub fn note_release(&mut self, file: &str) {
         if let Some(Installed { folder, package }) = self.codes.origins.installed_in(file)

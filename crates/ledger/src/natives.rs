@@ -43,7 +43,9 @@ impl Natives {
             let path = library.path();
             let path = if path.is_empty() { MAIN_PROGRAM } else { &path };
             let id = *self.ids.entry(path.to_owned()).or_insert_with(|| {
-                self.paths.push(path.to_owned());
+                // A wheel's bundled libraries are found by way of `..`.
+                let real = path.contains("/../").then(|| std::fs::canonicalize(path).ok()).flatten();
+                self.paths.push(real.map_or_else(|| path.to_owned(), |real| real.to_string_lossy().into_owned()));
                 self.paths.len() - 1
             });
             let forwards = ["libc.so", "libstdc++"].iter().any(|name| library.file_name().starts_with(name));

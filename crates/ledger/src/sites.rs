@@ -119,6 +119,10 @@ impl Sites {
         id
     }
 
+    pub(super) fn native_file(&self, id: SiteId) -> Option<&str> {
+        Some(self.natives.path(self.tallies[id as usize].key.native?))
+    }
+
     pub(super) fn describe(&self, id: SiteId, codes: &Codes, starts: &Starts) -> Site {
         let Tally { key, lines, live, has_mapped, .. } = self.tallies[id as usize];
         let leaf = codes.frame(key.leaf.0, lines.1).filter(|_| key.leaf != key.user);

@@ -87,6 +87,13 @@ pub(super) struct Stack {
     /// Empty between looks. Its room is used for each look's frames.
     spare: Vec<Place>,
     earlier_chain: Vec<Active>,
+    /// The script's own stack, while a greenlet has put another in its place.
+    parked: Option<Parked>,
+}
+
+struct Parked {
+    levels: Vec<Level>,
+    chain: Vec<Active>,
 }
 
 /// What one look at the stack showed.
@@ -161,6 +168,10 @@ impl Stack {
         let mut frames = recycled(std::mem::take(&mut self.spare));
         let was_deep = self.depth > DEEP;
         self.depth = read_frames(thread, &mut frames);
+        let (now, before) = (frames.first().map(|frame| frame.place()), self.levels.first());
+        if now.map(|place| place.code) != before.map(|level| level.place.code) {
+            self.switch_to(now, before.is_some_and(|level| codes[level.code].is_script));
+        }
         // Below the gap in a deep stack, a level is not the same frame from one look to the next.
         let comparable = if was_deep || self.depth > DEEP { frames.len().min(KEPT_AT_EACH_END) } else { frames.len() };
         let first_look = self.levels.is_empty() && self.earlier_chain.is_empty();
@@ -204,6 +215,23 @@ impl Stack {
         }
         self.spare = recycled(frames);
         change
+    }
+
+    /// The outermost frame is another now. When the script's comes back, its functions have not been called anew.
+    #[cold]
+    fn switch_to(&mut self, outermost: Option<Place>, was_script: bool) {
+        if let Some(Parked { levels, chain }) =
+            self.parked.take_if(|it| outermost.is_some_and(|place| it.levels[0].is_call(place)))
+        {
+            (self.levels, self.chain) = (levels, chain);
+        } else if was_script {
+            self.parked = Some(Parked { levels: self.levels.clone(), chain: self.chain.clone() });
+        }
+    }
+
+    /// Whether it runs beside the script, as a greenlet does.
+    pub(super) fn is_beside_script(&self) -> bool {
+        self.parked.is_some()
     }
 
     /// How many frames are as they were, and the loop that must have turned for the next one not to be.

@@ -43,7 +43,7 @@ impl Ledger {
             self.codes.frame(level.code, line)
         });
         source::fill(&mut head);
-        let side_thread = active.is_some() && !os::in_main_thread();
+        let side_thread = active.is_some() && (!os::in_main_thread() || stack.is_beside_script());
         let is_called = id != MANUAL && (!self.loops[id].user || self.loops[id].is_calls());
         let within = if active.is_some() && is_called { self.packages_around() } else { Vec::new() };
         self.writer.record(&Record::Loop(Loop { side_thread, head, within, ..role }));

@@ -31,6 +31,8 @@ pub enum Hop {
     KeyOfType(String),
     /// Any item of a collection.
     Any,
+    /// Any of many attributes that grow alike.
+    AnyName,
     /// A variable that a function has closed over.
     Captured(String),
     /// A parameter's default value.
@@ -72,6 +74,7 @@ impl fmt::Display for Hop {
             Self::KeyOfType(kind) => write!(f, "[<{kind}>]"),
             Self::Any => f.write_str("[*]"),
             Self::Captured(name) | Self::Default(name) => write!(f, "() -> {name}"),
+            Self::AnyName => f.write_str(".*"),
             Self::Gradient => f.write_str(".grad"),
             Self::Base => f.write_str(".base"),
             Self::Graph => f.write_str(".grad_fn"),
@@ -114,6 +117,13 @@ impl Path {
     pub fn generalise(&mut self, other: &Self) {
         for (hop, _) in self.hops.iter_mut().zip(&other.hops).filter(|(hop, other)| **hop != **other && hop.is_item()) {
             *hop = Hop::Any;
+        }
+    }
+
+    /// Lets it stand for any attribute of its owner.
+    pub fn blank_last_name(&mut self) {
+        if let Some(last @ Hop::Name(_)) = self.hops.last_mut() {
+            *last = Hop::AnyName;
         }
     }
 

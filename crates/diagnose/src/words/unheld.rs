@@ -152,7 +152,7 @@ pub(super) fn taken(kind: &str, taker: Option<&Caught>, cause: &mut Cause<'_>) {
         let frame = |at: usize| stack.get(at).map(|frame| process.locate(frame));
         (finding.location, finding.library_location, finding.called_from) = (frame(0), frame(1), None);
         finding.label = Some(format!("takes a reference to each {kind}, and never gives it back"));
-        finding.native_stack.clear();
+        (finding.kind, finding.native_stack) = (Kind::Native, Vec::new());
         stacks::fill(process, trace, finding);
     }
     advice::lost(kind, cause.finding.library.as_ref(), taker.is_some()).fill(&mut cause.finding);

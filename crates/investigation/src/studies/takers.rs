@@ -4,7 +4,7 @@
 //! the references that are in sight. If more are missing afterwards, the object is followed. The line is the one if
 //! that object is still alive some steps later, with no more references than were missing.
 
-use leakline_heap::package_of;
+use leakline_heap::file_of;
 use leakline_ledger::Books;
 use leakline_recording::{Caught, Record};
 use leakline_runtime::listener::TraceEvent;
@@ -88,7 +88,11 @@ impl Takers {
         let frame = scope.own_frame(0)?;
         let is_worth_it = || !event.origins.library(&frame.code.file()).is_some_and(is_trusted);
         self.functions.entry(now.code).or_insert_with(is_worth_it).then_some(())?;
-        let missing = self.missing(&frame);
+        let mut missing = self.missing(&frame);
+        if let TraceEvent::Return(result) = event.kind {
+            missing.entry(result).and_modify(|count| *count -= 1);
+        }
+        self.clear(|taken| missing.get(&taken.address).is_some_and(|&count| count <= 0));
         if let Some(ended) = ended.filter(|ended| self.suspect(scope, event, ended, &missing).is_none()) {
             *self.idle.entry((ended.place.code, ended.place.offset)).or_default() += 1;
         }
@@ -127,10 +131,9 @@ impl Takers {
         Some(())
     }
 
-    /// A freed object's address is soon another's, so each is looked at on every line.
-    fn clear_the_innocent(&mut self) {
-        let has_freed = |it: &mut Suspect| it.taken.iter().any(|taken| references(taken.address, self.kind).is_none());
-        for cleared in self.suspects.extract_if(.., has_freed) {
+    /// Drops each line that has given back what it took.
+    fn clear(&mut self, is_back: impl Fn(&Taken) -> bool) {
+        for cleared in self.suspects.extract_if(.., |it| it.taken.iter().any(&is_back)) {
             self.idle.insert((cleared.place.code, cleared.place.offset), VISITS);
         }
     }
@@ -146,7 +149,9 @@ impl Study for Takers {
     }
 
     fn follow(&mut self, event: &Event<'_>) -> bool {
-        self.clear_the_innocent();
+        // A freed object's address is soon another's, so each is looked at on every line.
+        let kind = self.kind;
+        self.clear(|taken| references(taken.address, kind).is_none());
         python::scope(event.gil, |scope| self.examine(scope, event));
         let is_lost =
             |it: &Taken| references(it.address, self.kind) <= Some(it.missing) && event.steps() >= it.step + STEPS;
@@ -173,7 +178,12 @@ fn package_on_line(scope: &Scope, books: &Books, origins: &Origins, line: &str) 
         let slot = (0..frame.variables.len()).find(|&index| frame.code.variable_name(index).as_deref() == Some(name));
         slot.map_or_else(|| frame.globals?.item(name), |index| frame.variables[index])
     };
-    let package = |object| package_of(&program, origins, Live(object)).filter(|it| !is_trusted(it));
+    let package = |object| {
+        let file = file_of(&program, Live(object))?;
+        let package = origins.library(&file).filter(|it| !is_trusted(it))?;
+        books.with(|ledger| ledger.note_release(&file));
+        Some(package.to_owned())
+    };
     // What stands before an opening bracket is called.
     let callees = line.split('(').rev().skip(1).collect::<Vec<_>>().into_iter().rev();
     let mut callees =
