@@ -1,7 +1,7 @@
 //! Which holders are one cause, which line to change, and what the proof showed.
 
 use leakline_recording::{
-    Caught, Frame, Holder, HolderKind, Investigation, Orphans, Site, SiteTrace, Store, StoreKind,
+    Caught, Frame, Holder, HolderKind, Investigation, Orphans, Root, Site, SiteTrace, Store, StoreKind,
 };
 use ruff_python_ast::visitor::{self, Visitor};
 use ruff_python_ast::{Expr, Stmt};
@@ -89,6 +89,13 @@ pub(crate) fn line<'a>(process: &Probed, track: &HolderTrack<'a>) -> Option<Line
             None => Line::Librarys { library, called_from: started },
         });
     };
+    if let Some(user) = under_hook(track, caught, package) {
+        return Some(Line::Users { user, library: Some(library) });
+    }
+    let is_asked = caught.call.as_ref().is_some_and(facts::asks_to_keep);
+    // Several calls may add to it. The one in which the library allocates what it keeps adds the most.
+    let heaviest = track.allocated().filter(|site| site.stack.last().is_some_and(|it| it.library == library.library));
+    let user = heaviest.and_then(|site| users_frame(&site.stack)).filter(|_| !is_asked).unwrap_or(user);
     let made =
         track.allocated().and_then(|site| site.stack.first()).filter(|it| it.library.is_none() && it.line != user.line);
     // In a library's loop, the user's line may be only the one that starts it.
@@ -99,12 +106,25 @@ pub(crate) fn line<'a>(process: &Probed, track: &HolderTrack<'a>) -> Option<Line
         && caught.trace.frames.last().is_some_and(|innermost| innermost.library == library.library);
     // A table in an object of the user's fills with the data that the user feeds that object.
     let is_fed = holder.is_in_users_reach && is_users_loop && is_own_table;
-    let asked_for = gathers || is_fed || caught.call.as_ref().is_some_and(facts::asks_to_keep);
+    // What has a limit is kept by design.
+    let asked_for = gathers || holder.capacity.is_some() || is_fed || is_asked;
     Some(if handed_over || asked_for || facts::keeps_as_documented(package) {
         Line::Users { user, library: Some(library) }
     } else {
         Line::Librarys { library, called_from: Some(user) }
     })
+}
+
+/// If PyTorch has called a hook that `package` put on the user's model: the line that runs the model, in the function
+/// whose variable has the hook's owner.
+pub(crate) fn under_hook<'a>(track: &HolderTrack<'_>, caught: &'a Caught, package: &str) -> Option<&'a Frame> {
+    let (holder, frames) = (track.holder, &caught.trace.frames);
+    let below_user = &frames[frames.iter().rposition(|frame| frame.library.is_none())? + 1..];
+    let is_hook = package != "torch" && below_user.first()?.library.as_deref() == Some("torch");
+    let function = if let Root::Frame { function, .. } = &holder.path.root { function } else { "<module>" };
+    frames
+        .iter()
+        .find(|frame| frame.function == function && frame.library.is_none() && is_hook && holder.is_in_users_reach)
 }
 
 /// The innermost of the user's, among frames that have the outermost first.
@@ -132,9 +152,11 @@ pub(crate) fn trace<'a>(process: &'a Probed, site: &Site) -> Option<&'a SiteTrac
 pub(crate) fn orphans<'a>(tracks: &Tracks<'a>, window: Window, site: &Site, rate: f64) -> Option<&'a Orphans> {
     let (process, is_same_line) =
         (tracks.process, |id| tracks.sites.get(&id).is_some_and(|it| it.site.line() == site.line()));
-    let latest = tracks.comparisons(window).rfind(|it| it.complete)?;
-    let gained = rate * (process.step_at(latest.micros) - process.step_at(window.from));
-    latest.orphans.iter().find(|it| is_same_line(it.site) && it.bytes as f64 * tracks.thresholds.same_rate > gained)
+    tracks.comparisons(window).rev().find_map(|investigation| {
+        let gained = rate * (process.step_at(investigation.micros) - process.step_at(window.from));
+        let mut orphans = investigation.orphans.iter();
+        orphans.find(|it| is_same_line(it.site) && it.bytes as f64 * tracks.thresholds.same_rate > gained)
+    })
 }
 
 /// The line that was seen to take references to them.

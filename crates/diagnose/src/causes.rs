@@ -1,9 +1,11 @@
 //! Makes one cause of several growths that one change would stop.
 
-use leakline_report::Kind;
+use leakline_recording::Site;
+use leakline_report::{Kind, Location};
 
-use crate::assess::Source;
+use crate::assess::holder::Judged;
 use crate::assess::resources::Resource;
+use crate::assess::{Outcome, Source};
 use crate::books::Residual;
 use crate::judge::Cause;
 use crate::process::Probed;
@@ -100,19 +102,40 @@ pub(crate) fn join_by_line(causes: &mut Vec<Cause<'_>>, thresholds: &Thresholds)
             let is_its_native_side = part.holders.is_empty() && !whole.is_users && !whole.holders.is_empty();
             let most = whole.rate * if is_its_native_side { thresholds.same_rate } else { 1.0 };
             let is_lesser = is_live(part) && !part.is_users && part.rate <= most;
-            is_lesser && whole.users_line().is_some() && whole.users_line() == part.users_line()
+            // A library's own threads work for the call that is seen to make it grow.
+            let is_kin = |(one, other): (&String, &String)| one.starts_with(other) || other.starts_with(one);
+            let works_for_it = part.has_no_line
+                && !whole.has_no_line
+                && whole.keeper.as_ref().zip(part.keeper.as_ref()).is_some_and(is_kin);
+            is_lesser && (works_for_it || (whole.users_line().is_some() && whole.users_line() == part.users_line()))
         });
     }
 }
 
-/// A census weighs only Python's side of a library's object. What else grows at the same line is that object's too.
-pub(crate) fn add_native_side(residual: &Residual<'_>, causes: &mut [Cause<'_>]) -> Option<()> {
-    let line = residual.site?.line().filter(|_| residual.rate > 0.0)?;
-    let is_its = |cause: &&mut Cause<'_>| {
-        let place = cause.process.locate(line);
-        let is_librarys = cause.finding.library.is_some() && !cause.holders.is_empty();
-        is_librarys && cause.space == residual.space && cause.users_line() == Some((&place.file, place.line))
-    };
-    causes.iter_mut().find(is_its)?.rate += residual.rate;
-    Some(())
+/// A call may also leave things with a library that are too small to be findings, or that lie in native code.
+/// They go with the cause at their line, or with the only one.
+pub(crate) fn add_the_rest(holders: &[Judged<'_>], residuals: &[Residual<'_>], causes: &mut [Cause<'_>]) {
+    let is_counted = |it: &Judged<'_>| causes.iter().any(|cause| cause.holders.contains(&it.track.holder.key));
+    let small =
+        holders.iter().filter(|it| it.is_growing() && it.assessment.outcome == Outcome::Negligible && !is_counted(it));
+    let held = small.map(|it| {
+        let line = it.track.caught.and_then(|caught| caught.stack.first()).or_else(|| it.track.allocated()?.line());
+        (line, it.space, it.rate())
+    });
+    let unheld =
+        residuals.iter().filter(|it| matches!(it.assessment.outcome, Outcome::Explained | Outcome::Negligible));
+    let parts: Vec<_> = held.chain(unheld.map(|it| (it.site.and_then(Site::line), it.space, it.rate))).collect();
+    let is_alone = causes.len() == 1;
+    for (line, space, rate) in parts {
+        let is_its = |cause: &&mut Cause<'_>| {
+            let is_at = |it: Location| cause.users_line() == Some((&it.file, it.line));
+            let is_librarys = cause.finding.library.is_some() && !cause.holders.is_empty();
+            is_librarys
+                && cause.space == space
+                && (is_alone || line.is_some_and(|line| is_at(cause.process.locate(line))))
+        };
+        if let Some(cause) = causes.iter_mut().find(is_its) {
+            cause.rate += rate.max(0.0);
+        }
+    }
 }

@@ -33,6 +33,8 @@ pub(crate) struct Cause<'a> {
     pub(crate) is_users: bool,
     /// Whether it lies in other threads' variables, or was allocated there and has no holder.
     pub(crate) is_in_threads: bool,
+    /// Whether it is allocated by a thread that runs no line of the user's.
+    pub(crate) has_no_line: bool,
     /// The turn of an outer loop in which it comes once.
     pub(crate) round: Option<Round>,
 }
@@ -53,6 +55,7 @@ impl<'a> Cause<'a> {
             keeper: None,
             is_users: false,
             is_in_threads: false,
+            has_no_line: false,
             round: None,
         }
     }
@@ -143,9 +146,7 @@ pub(crate) fn process<'a>(process: &'a Probed, settings: &'a Settings) -> Judgem
     }
     causes::join_recompiles(tracks, &mut causes);
     causes::join_by_line(&mut causes, tracks.thresholds);
-    for residual in residuals.iter().filter(|it| it.assessment.outcome == Outcome::Explained) {
-        causes::add_native_side(residual, &mut causes);
-    }
+    causes::add_the_rest(holders, &residuals, &mut causes);
 
     let doubts = (residuals
         .iter()

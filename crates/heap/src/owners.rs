@@ -65,3 +65,14 @@ pub(crate) fn of_contents(heap: &Heap<'_, impl Object>, id: NodeId, origins: &Or
         heap.heavy_line(id).take(NEARBY).filter(|&node| matches!(heap[node].class, Class::Instance | Class::Opaque));
     objects.filter_map(|node| package_of(heap.program, origins, heap[node].object?)).find(|it| it != STANDARD_LIBRARY)
 }
+
+/// Whether the node hangs from a global that a library's module has too.
+pub(crate) fn is_imported(heap: &Heap<'_, impl Object>, id: NodeId, origins: &Origins) -> bool {
+    let global = heap.ancestry(id).find(|&node| heap[heap[node].parent].class == Class::Namespace);
+    global.and_then(|node| heap[node].object).is_some_and(|global| {
+        let modules =
+            heap.program.modules().into_iter().filter(|it| it.kind_name() == "module").filter_map(Object::attributes);
+        let mut having = modules.filter(|variables| variables.key_of(global).is_some());
+        having.any(|it| it.item("__file__").and_then(Object::text).is_some_and(|file| origins.library(&file).is_some()))
+    })
+}

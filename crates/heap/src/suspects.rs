@@ -165,8 +165,9 @@ fn suspect<O: Object>(heap: &Heap<'_, O>, group: &Group<'_>, setting: &Setting<'
     };
     let is_native = holder.kind == HolderKind::Native;
     holder.holds_from = owners::of_contents(heap, top, setting.origins);
-    holder.is_in_users_reach = heap[top].user;
     holder.library = owners::library(heap, top, setting.origins);
+    holder.is_in_users_reach =
+        heap[top].user && !(holder.library.is_some() && owners::is_imported(heap, top, setting.origins));
     holder.looped_at = holder.library.as_ref().and_then(|_| owners::looped_at(heap, top, setting.origins));
     let holds_cycles = !is_native && heap.other_edges.iter().filter(loops_back).any(|edge| !tops.contains(&edge.to));
     if is_native {

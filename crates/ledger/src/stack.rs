@@ -94,6 +94,7 @@ pub(super) struct Stack {
 struct Parked {
     levels: Vec<Level>,
     chain: Vec<Active>,
+    pending: Option<LoopId>,
 }
 
 /// What one look at the stack showed.
@@ -220,12 +221,13 @@ impl Stack {
     /// The outermost frame is another now. When the script's comes back, its functions have not been called anew.
     #[cold]
     fn switch_to(&mut self, outermost: Option<Place>, was_script: bool) {
-        if let Some(Parked { levels, chain }) =
+        if let Some(Parked { levels, chain, pending }) =
             self.parked.take_if(|it| outermost.is_some_and(|place| it.levels[0].is_call(place)))
         {
-            (self.levels, self.chain) = (levels, chain);
+            (self.levels, self.chain, self.pending) = (levels, chain, pending);
         } else if was_script {
-            self.parked = Some(Parked { levels: self.levels.clone(), chain: self.chain.clone() });
+            self.parked =
+                Some(Parked { levels: self.levels.clone(), chain: self.chain.clone(), pending: self.pending.take() });
         }
     }
 

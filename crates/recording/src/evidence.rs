@@ -241,7 +241,7 @@ pub struct Holder {
     pub looped_at: Option<Frame>,
     /// The package of the first object in it that may have memory which no census can weigh.
     pub holds_from: Option<String>,
-    /// Whether the user's variables lead to it.
+    /// Whether the user's variables lead to it, other than by an object that a library made and they only import.
     pub is_in_users_reach: bool,
     /// The package whose object or module it is a part of. None if it is the user's own.
     pub library: Option<String>,

@@ -4,18 +4,24 @@ use leakline_recording::{Call, Hop, Root};
 use leakline_report::Library;
 
 use super::advice::Words;
-use crate::facts;
 use crate::tracks::HolderTrack;
+use crate::{blame, facts};
 
 /// `is_at_fault` says that nothing in the user's call asks the library to keep this.
 pub(super) fn words(track: &HolderTrack<'_>, name: &str, library: &Library, is_at_fault: bool, lets_go: bool) -> Words {
     let call = track.caught.and_then(|caught| caught.call.as_ref());
     let called = call.map_or_else(|| "call".to_owned(), |call| format!("`{}()`", call.name));
     let undo = call.and_then(facts::undoing).map(|method| format!("`{method}()`"));
+    let keeper = track.caught.and_then(|caught| Some((caught, caught.stack.last()?.library.as_deref()?)));
+    let is_hook = keeper.is_some_and(|(caught, package)| blame::under_hook(track, caught, package).is_some());
     match (call, undo) {
         _ if lets_go => Words::new(
             format!("{name} is a backlog in {library}: items are added faster than they are taken out."),
             "Hand over work only as fast as it is done: wait for earlier results before you add more.",
+        ),
+        _ if is_hook => Words::new(
+            format!("{library} has put a hook on your model, which adds to {name} at every pass."),
+            "Make the object that sets the hook only when you need it, and remove its hooks when you are done.",
         ),
         _ if is_at_fault => Words::new(
             format!(

@@ -1,10 +1,10 @@
 //! What a finding says of threads that pile up.
 
-use leakline_recording::Threads;
+use leakline_recording::{Caught, Threads};
 
 use super::stacks;
-use crate::blame;
 use crate::judge::Cause;
+use crate::{blame, facts};
 
 pub(crate) fn describe(threads: &Threads, cause: &mut Cause<'_>) {
     let process = cause.process;
@@ -21,7 +21,16 @@ pub(crate) fn describe(threads: &Threads, cause: &mut Cause<'_>) {
     if !facts.is_empty() {
         finding.why = format!("{} One of them {}.", finding.why, facts.join(" and "));
     }
-    if let Some(library) = &finding.library {
+    let start = finding.thread_started_by.iter().rposition(|frame| frame.library.is_none());
+    let is_at_start = |caught: &&Caught| {
+        blame::users_frame(&caught.stack).map(|it| it.line) == start.map(|at| threads.started[at].line)
+    };
+    let undo =
+        process.stream.caught.iter().filter(is_at_start).find_map(|caught| facts::undoing(caught.call.as_ref()?));
+    if let Some((library, undo)) = finding.library.as_ref().zip(undo) {
+        finding.help =
+            format!("{library} starts a thread at each such call. Call `{undo}()` when you are done with it.");
+    } else if let Some(library) = &finding.library {
         finding.help = format!(
             "{library} starts a thread for each object that this line makes. Make the object once and reuse it, or close each one when you are done with it."
         );

@@ -114,11 +114,12 @@ fn allocated_by(site: Option<&Site>, cause: &mut Cause<'_>) {
     let extension = trace.and_then(|trace| trace.native.iter().rev().find_map(|frame| frame.library.as_deref()));
     cause.set_keeper(extension.or(site.and_then(|site| site.library.as_deref())).filter(|_| is_native));
     cause.is_in_threads = trace.is_some_and(|it| !it.trace.started.is_empty());
+    let is_start = site.is_some_and(|site| site.started.is_some());
+    cause.has_no_line = is_start;
     let finding = &mut cause.finding;
     finding.location = site.and_then(Site::line).map(|frame| process.locate(frame));
     let inner = site.and_then(|site| site.stack.last().filter(|&it| Some(it) != site.line()));
     (finding.allocated_at, finding.library_location) = (finding.location.clone(), inner.map(|it| process.locate(it)));
-    let is_start = site.is_some_and(|site| site.started.is_some());
     let label =
         if is_start { "starts the thread that allocates what is not freed" } else { "allocates what is not freed" };
     finding.label = finding.location.as_ref().map(|_| label.to_owned());

@@ -3,7 +3,6 @@
 
 use leakline_ledger::Books;
 use leakline_recording::{Caught, Record};
-use leakline_runtime::python::Place;
 use rustc_hash::FxHashMap;
 
 use super::study::{Event, Study};
@@ -18,13 +17,20 @@ struct Line {
     stack: Caught,
 }
 
+/// A code's address, and a line's number.
+type LineKey = (usize, u32);
+
+/// The user's line that began last, and the bytes in memory then.
+struct Running {
+    line: LineKey,
+    bytes: u64,
+}
+
 #[derive(Default)]
 pub(super) struct Pages {
     first_step: Option<u64>,
-    /// The user's line that began last, and the bytes in memory then.
-    running: Option<(Place, u64)>,
-    /// By their code's address and their number.
-    lines: FxHashMap<(usize, u32), Line>,
+    running: Option<Running>,
+    lines: FxHashMap<LineKey, Line>,
 }
 
 impl Pages {
@@ -43,17 +49,15 @@ impl Study for Pages {
             return true;
         }
         let now = event.books.with(|ledger| ledger.resident_in_mappings()).unwrap_or(0);
+        if let Some(Running { line, bytes }) = self.running.take() {
+            self.lines.entry(line).and_modify(|line| line.bytes += now as i64 - bytes as i64);
+        }
         // After a return, the line that goes on is the nearest caller's.
         let height = (usize::from(event.kind.is_return())..).take(MOST_FRAMES).find(|&it| event.is_users(it));
-        let next = height.and_then(|height| event.thread.frames().nth(height)).map(|frame| (frame.place(), now));
-        let ended = std::mem::replace(&mut self.running, next).filter(|&(_, before)| before != now);
-        if let Some((ran, before)) = ended
-            && let Some(height) = event.thread.frames().position(|frame| frame.place().frame == ran.frame)
-            && let Some(frame) = event.thread.frames().nth(height).filter(|frame| frame.place().code == ran.code)
-        {
-            let new = || Line { bytes: 0, stack: event.stack_at(height, ran) };
-            self.lines.entry((ran.code, frame.code().line(ran.offset))).or_insert_with(new).bytes +=
-                now as i64 - before as i64;
+        if let Some((height, frame)) = height.and_then(|height| Some((height, event.thread.frames().nth(height)?))) {
+            let line = (frame.place().code, frame.line());
+            self.lines.entry(line).or_insert_with(|| Line { bytes: 0, stack: event.stack_at(height, frame.place()) });
+            self.running = Some(Running { line, bytes: now });
         }
         let steps = event.steps() - *self.first_step.get_or_insert_with(|| event.steps());
         steps < ENOUGH_STEPS || self.leader().is_none_or(|line| line.bytes < ENOUGH_BYTES)

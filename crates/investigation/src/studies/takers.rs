@@ -32,12 +32,16 @@ struct Open {
     thread: u64,
     place: Place,
     missing: FxHashMap<usize, i64>,
+    /// How many takings had been seen by then.
+    takings: u64,
 }
 
 struct Taken {
     address: usize,
     missing: i64,
     step: u64,
+    /// Counts the takings from 1.
+    number: u64,
 }
 
 /// A line after which references were missing.
@@ -59,13 +63,14 @@ pub(super) struct Takers {
     open: Vec<Open>,
     /// In the order in which they ended, so that a line comes before those that call it.
     suspects: Vec<Suspect>,
+    takings: u64,
     found: Option<Caught>,
 }
 
 impl Takers {
     pub(super) fn new(key: String, kind: usize) -> Self {
         let (idle, functions, open, suspects, found) = Default::default();
-        Self { key, kind, idle, functions, open, suspects, found }
+        Self { key, kind, idle, functions, open, suspects, takings: 0, found }
     }
 
     fn examine(&mut self, scope: &Scope, event: &Event<'_>) -> Option<()> {
@@ -92,11 +97,14 @@ impl Takers {
         if let TraceEvent::Return(result) = event.kind {
             missing.entry(result).and_modify(|count| *count -= 1);
         }
-        self.clear(|taken| missing.get(&taken.address).is_some_and(|&count| count <= 0));
+        // What was taken during this line is back if no more is missing than when the line began.
+        let before =
+            |taken: &Taken| ended.as_ref().filter(|it| it.takings < taken.number)?.missing.get(&taken.address).copied();
+        self.clear(|taken| missing.get(&taken.address).is_some_and(|&count| count <= before(taken).unwrap_or(0)));
         if let Some(ended) = ended.filter(|ended| self.suspect(scope, event, ended, &missing).is_none()) {
             *self.idle.entry((ended.place.code, ended.place.offset)).or_default() += 1;
         }
-        self.open.extend(begins.then_some(Open { thread, place: now, missing }));
+        self.open.extend(begins.then_some(Open { thread, place: now, missing, takings: self.takings }));
         Some(())
     }
 
@@ -116,8 +124,9 @@ impl Takers {
     ) -> Option<()> {
         let taken = ended.missing.iter().find_map(|(&address, &before)| {
             let missing = missing.get(&address).copied().or_else(|| references(address, self.kind))?;
-            (missing > before).then(|| Taken { address, missing, step: event.steps() })
+            (missing > before).then(|| Taken { address, missing, step: event.steps(), number: self.takings + 1 })
         })?;
+        self.takings += 1;
         if let Some(known) = self.suspects.iter_mut().find(|it| is_same_line(it.place, ended.place)) {
             known.taken.push(taken);
             return Some(());
