@@ -95,7 +95,8 @@ pub(crate) fn line<'a>(process: &Probed, track: &HolderTrack<'a>) -> Option<Line
     let is_asked = caught.call.as_ref().is_some_and(facts::asks_to_keep);
     // Several calls may add to it. The one in which the library allocates what it keeps adds the most.
     let heaviest = track.allocated().filter(|site| site.stack.last().is_some_and(|it| it.library == library.library));
-    let user = heaviest.and_then(|site| users_frame(&site.stack)).filter(|_| !is_asked).unwrap_or(user);
+    let is_incidental = !is_asked && !facts::keeps_as_documented(package);
+    let user = heaviest.and_then(|site| users_frame(&site.stack)).filter(|_| is_incidental).unwrap_or(user);
     let made =
         track.allocated().and_then(|site| site.stack.first()).filter(|it| it.library.is_none() && it.line != user.line);
     // In a library's loop, the user's line may be only the one that starts it.

@@ -129,7 +129,9 @@ pub(crate) fn add_the_rest(holders: &[Judged<'_>], residuals: &[Residual<'_>], c
     for (line, space, rate) in parts {
         let is_its = |cause: &&mut Cause<'_>| {
             let is_at = |it: Location| cause.users_line() == Some((&it.file, it.line));
-            let is_librarys = cause.finding.library.is_some() && !cause.holders.is_empty();
+            // What PyTorch keeps is weighed whole, through its graphs and its stores.
+            let is_librarys =
+                cause.finding.library.as_ref().is_some_and(|it| it.name != "torch") && !cause.holders.is_empty();
             is_librarys
                 && cause.space == space
                 && (is_alone || line.is_some_and(|line| is_at(cause.process.locate(line))))

@@ -56,14 +56,15 @@ pub(crate) fn with_new_threads(tracks: &Tracks<'_>, window: Window, growth: f64)
     piling.is_none_or(|rise| rise.growth < thresholds.least_resources).then_some(())?;
     let gauges = process.gauges(window);
     let (mut joining, mut still) = (Stretch::default(), Stretch::default());
-    let (mut most, mut has_just_joined) = (gauges.first()?.resident.threads, false);
-    for pair in gauges.windows(2) {
-        let joins = pair[1].resident.threads > most;
+    // Threads that come and go, such as the probe's own, are left out.
+    let lasting = |from: usize| gauges[from..].iter().map(|gauge| gauge.resident.threads).min();
+    let mut has_just_joined = false;
+    for (at, pair) in gauges.windows(2).enumerate() {
+        let joins = lasting(at + 1) > lasting(at);
         // A thread may take its first task only after the reading that counts it.
         let stretch = if std::mem::replace(&mut has_just_joined, joins) || joins { &mut joining } else { &mut still };
         stretch.steps += process.step_at(pair[1].micros) - process.step_at(pair[0].micros);
         stretch.bytes += pair[1].live.heap as f64 - pair[0].live.heap as f64;
-        most = most.max(pair[1].resident.threads);
     }
     let theirs = joining.bytes - (still.bytes / still.steps).max(0.0) * joining.steps;
     let is_theirs = theirs >= growth * thresholds.most_of && still.bytes < growth * thresholds.most_of;
