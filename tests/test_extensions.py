@@ -119,3 +119,19 @@ def test_an_allocator_of_its_own_has_the_line_that_makes_it_take_more(run):
             fast.measure(batch)
     """)
     assert_finding(result.top, holder="fast.so", line="fast.read_group", rate=400_000)
+
+
+def test_the_holder_of_a_librarys_objects_gets_what_they_have_in_its_allocator(run, project):
+    project.write("class Table:\n    pass", name="vendor/fastframes.py")
+    project.write("fastframes.py,,\n", name="vendor/fastframes-1.0.dist-info/RECORD")
+    result = run("""
+        import fastframes
+
+        fast.start()
+        previews = []
+        for step in range(200):
+            fast.read_group()
+            previews.append(fastframes.Table())
+    """)
+    assert_finding(result.top, holder="previews", line="previews.append", rate=400_000)
+    assert "fast.read_group" in result.top["allocated_at"]["source"]

@@ -62,7 +62,9 @@ def test_a_patch_that_leaves_the_leak_is_rejected(project):
 
 
 def test_generators_that_the_program_leaves_unseeded_are_seeded(project):
-    unseeded = "import numpy, random\ntorch.manual_seed(random.getrandbits(9) + int(numpy.random.default_rng().integers(999)))"
+    unseeded = (
+        "import numpy, random\ntorch.manual_seed(random.getrandbits(9) + int(numpy.random.default_rng().integers(999)))"
+    )
     report = verify(project, unseeded, KEPT_LOSSES)
     assert report["verified"] is True
     assert "losses identical" in report["verification"]

@@ -1,7 +1,7 @@
 """Leaks that lie inside a library: whose fault they are, and which of the user's lines leads there."""
 
 import pytest
-from harness import assert_finding
+from harness import OUTPUT_BYTES, TRAINING, assert_finding
 
 STORE = """
 _seen = []
@@ -154,6 +154,39 @@ def test_a_librarys_limit_on_large_entries_is_no_excuse(project):
     assert finding["ceiling_bytes"] == pytest.approx(256 * 400_000, rel=0.1)
 
 
+def test_a_librarys_unbounded_cache_is_blamed_where_it_is_made_and_not_patched(project):
+    library = """
+        import functools
+
+        class Sheet:
+            def __init__(self):
+                self.cells = bytearray(100_000)
+
+            @functools.lru_cache(maxsize=None)
+            def rows(self):
+                return 1
+    """
+    finding = only_finding(project.run(install(project, library), "for step in range(100):\n    store.Sheet().rows()"))
+    assert_finding(finding, holder="rows", line="@functools.lru_cache", rate=100_000)
+    assert finding["patch"] is None and "maxsize" not in finding["help"]
+
+
+def test_a_librarys_hook_on_the_model_is_blamed_on_the_line_that_runs_it(project):
+    library = """
+        class Recorder:
+            def __init__(self, layer):
+                self.seen = []
+                layer.register_forward_hook(self.save)
+
+            def save(self, module, inputs, output):
+                self.seen.append(output.detach())
+    """
+    program = "recorder = store.Recorder(model[2])\nfor step in range(40):\n    train_step()"
+    finding = only_finding(project.run(install(project, library), TRAINING, program))
+    assert_finding(finding, holder="recorder.seen", line="    train_step()", rate=OUTPUT_BYTES)
+    assert "hook" in finding["why"]
+
+
 def test_a_method_that_native_code_registers_is_caught(project):
     library = """
         import os
@@ -229,7 +262,7 @@ def test_garbage_that_comes_once_a_trial_has_the_line_that_closes_its_cycle(proj
     """
     finding = only_finding(project.run(install(project, library), program))
     assert_finding(finding, holder="trainer", line="store.Trainer()")
-    assert finding["library_location"]["source"].split()[0] in ("self.trainer", "self.connector")
+    assert "self.connector = Connector(self)" in finding["library_location"]["source"]
     assert "`gc.collect()`" in finding["help"]
     assert finding["per"]["unit"] == "trial"
     assert finding["per"]["bytes"] == pytest.approx(3_000_000, rel=0.25)

@@ -44,10 +44,40 @@ DEF embed_text(seed: int):
 
 def get(port, path):
     try:
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://127.0.0.1:{port}{path}") as reply:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+            f"http://127.0.0.1:{port}{path}"
+        ) as reply:
             return json.load(reply)
     except urllib.error.URLError:
         return None
+
+
+EVENT_LOOP = """
+import asyncio
+
+waiting = []
+
+async def handle(reader, writer):
+    await reader.readline()
+    waiting.append(bytearray(20_000))
+    for _ in range(5):
+        await asyncio.sleep(0)
+    writer.write(b"done")
+    writer.close()
+
+async def main():
+    server = await asyncio.start_server(handle, "127.0.0.1", 0)
+    client = await asyncio.create_subprocess_exec("bash", "-c", CLIENT, str(server.sockets[0].getsockname()[1]))
+    await client.wait()
+
+CLIENT = "for n in {1..600}; do exec 3<>/dev/tcp/127.0.0.1/$0; echo >&3; read -u 3; done"
+asyncio.run(main())
+"""
+
+
+def test_an_event_loop_with_no_model_is_counted_by_the_handlers_calls(project):
+    result = project.run(EVENT_LOOP)
+    assert_finding(result.top, holder="waiting", line="waiting.append", rate=20_000)
 
 
 def serve(project, *, handler, clients, workers, kept):

@@ -180,3 +180,40 @@ def test_loading_data_leaves_time_to_investigate_the_fast_steps_that_follow(proj
     """
     result = project.run(TRAINING, program)
     assert_finding(result.top, holder="torch.kept", line="torch.kept.append", rate=256 * 64 * 4)
+
+
+def test_turns_are_counted_exactly_though_native_code_calls_back_within_each(project):
+    result = project.run("""
+        kept = []
+
+        def weigh(item):
+            return len(bytearray(40_000))
+
+        def main():
+            for step in range(300):
+                sorted(range(5), key=weigh)
+                kept.append(bytearray(100_000))
+
+        main()
+    """)
+    assert result.report["steps"] in range(295, 302)
+
+
+def test_greenlets_do_not_hide_the_scripts_loop(project):
+    pytest.importorskip("greenlet")
+    result = project.run("""
+        import greenlet
+
+        def work():
+            greenlet.getcurrent().parent.switch([1])
+
+        def main():
+            kept = []
+            for step in range(200):
+                tasks = [greenlet.greenlet(work) for _ in range(10)]
+                answers = [task.switch() for task in tasks * 2]
+                kept.append(bytearray(100_000))
+
+        main()
+    """)
+    assert_finding(result.top, holder="kept", line="kept.append", rate=100_000)

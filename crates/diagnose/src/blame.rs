@@ -79,6 +79,14 @@ pub(crate) enum Line<'a> {
 pub(crate) fn line<'a>(process: &Probed, track: &HolderTrack<'a>) -> Option<Line<'a>> {
     let (holder, users) = (track.holder, |user| Line::Users { user, library: None });
     let looped_at = track.sightings().rev().find_map(|(_, holder)| holder.looped_at.as_ref());
+    // The line to change in a cache is the one that makes it, and not one that calls it.
+    if let Some(library) = holder.line.as_ref().filter(|it| facts::is_cache(holder) && it.library.is_some()) {
+        let called = track.caught.map(|caught| &caught.stack).or_else(|| Some(&track.allocated()?.stack));
+        return Some(match called.and_then(|stack| users_frame(stack)) {
+            Some(user) if holder.capacity.is_some() => Line::Users { user, library: Some(library) },
+            called_from => Line::Librarys { library, called_from },
+        });
+    }
     let Some(caught) = track.caught else { return holder.line.as_ref().or(looped_at).map(users) };
     let library = caught.stack.last()?;
     let Some(package) = library.library.as_deref() else { return Some(users(library)) };
@@ -136,7 +144,7 @@ pub(crate) fn users_frame(frames: &[Frame]) -> Option<&Frame> {
 /// The package whose container the holder is. None if the user can change it.
 pub(crate) fn owner<'a>(track: &HolderTrack<'a>) -> Option<&'a str> {
     let own = track.holder.library.as_deref();
-    let Some(caught) = track.caught else { return own };
+    let Some(caught) = track.caught.filter(|_| !facts::is_cache(track.holder)) else { return own };
     let (keeper, call) = (caught.stack.last()?.library.as_deref()?, caught.call.as_ref());
     // The user's class may have it from a library's base class.
     let is_inherited = call.is_some_and(|call| !call.methods.is_empty()) && track.holder.path.hops.len() > 1;

@@ -101,13 +101,12 @@ pub(crate) fn join_by_line(causes: &mut Vec<Cause<'_>>, thresholds: &Thresholds)
         at = 1 + absorb(causes, at, |whole, part| {
             let is_its_native_side = part.holders.is_empty() && !whole.is_users && !whole.holders.is_empty();
             let most = whole.rate * if is_its_native_side { thresholds.same_rate } else { 1.0 };
-            let is_lesser = is_live(part) && !part.is_users && part.rate <= most;
-            // A library's own threads work for the call that is seen to make it grow.
-            let is_kin = |(one, other): (&String, &String)| one.starts_with(other) || other.starts_with(one);
-            let works_for_it = part.has_no_line
-                && !whole.has_no_line
-                && whole.keeper.as_ref().zip(part.keeper.as_ref()).is_some_and(is_kin);
-            is_lesser && (works_for_it || (whole.users_line().is_some() && whole.users_line() == part.users_line()))
+            let is_at_its_line = whole.users_line().is_some() && whole.users_line() == part.users_line();
+            // A library's own threads work for the call that is seen to make it grow, and its native blocks belong to
+            // the objects that it keeps. PyTorch is too large for that to follow.
+            let is_kin = facts::are_kin(whole.keeper.as_deref(), part.keeper.as_deref().filter(|&it| it != "torch"));
+            let works_for_it = is_kin && (is_its_native_side || (part.has_no_line && part.rate <= most));
+            is_live(part) && !part.is_users && (works_for_it || (is_at_its_line && part.rate <= most))
         });
     }
 }
@@ -122,8 +121,9 @@ pub(crate) fn add_the_rest(holders: &[Judged<'_>], residuals: &[Residual<'_>], c
         let line = it.track.caught.and_then(|caught| caught.stack.first()).or_else(|| it.track.allocated()?.line());
         (line, it.space, it.rate())
     });
-    let unheld =
-        residuals.iter().filter(|it| matches!(it.assessment.outcome, Outcome::Explained | Outcome::Negligible));
+    let unheld = residuals
+        .iter()
+        .filter(|it| it.assessment.outcome == Outcome::Explained && it.site.is_none_or(|site| !site.is_mapped));
     let parts: Vec<_> = held.chain(unheld.map(|it| (it.site.and_then(Site::line), it.space, it.rate))).collect();
     let is_alone = causes.len() == 1;
     for (line, space, rate) in parts {

@@ -259,6 +259,12 @@ pub(crate) fn is_container_method(package: &str, call: &Call) -> bool {
     ["python", "torch"].contains(&package) && CONTAINER_METHODS.contains(&call.name.as_str())
 }
 
+/// Whether two packages are parts of one library, as `jax` and `jaxlib` are, or `polars` and `_polars_runtime`.
+pub(crate) fn are_kin(one: Option<&str>, other: Option<&str>) -> bool {
+    let (one, other) = (one.map(|it| it.trim_start_matches('_')), other.map(|it| it.trim_start_matches('_')));
+    one.zip(other).is_some_and(|(one, other)| one.starts_with(other) || other.starts_with(one))
+}
+
 pub(crate) fn serves_requests(package: &str) -> bool {
     SERVERS.contains(&package)
 }
@@ -290,6 +296,10 @@ fn held_types(holder: &Holder) -> impl Iterator<Item = &str> {
 pub(crate) fn holds_resource(holder: &Holder) -> bool {
     let is_thread = holder.kind == HolderKind::Threads && matches!(holder.path.root, Root::Frame { .. });
     is_thread || held_types(holder).any(|name| RESOURCES.iter().any(|resource| name.ends_with(resource)))
+}
+
+pub(crate) fn is_cache(holder: &Holder) -> bool {
+    holder.through.iter().any(|name| name == "_lru_cache_wrapper")
 }
 
 pub(crate) fn holds_arrays(holder: &Holder) -> bool {

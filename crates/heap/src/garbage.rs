@@ -21,6 +21,8 @@ pub struct FoundGarbage {
     pub site: Option<SiteId>,
     /// The attributes on the cycle. The line that assigns one closes it.
     pub attributes: Vec<String>,
+    /// The addresses of the types on the cycle, from a class on. Empty if it has no class, or is very long.
+    pub kinds: Vec<usize>,
     /// The libraries' files that define the classes on the cycle.
     pub library_files: Vec<String>,
     /// A library's function that is on the cycle.
@@ -56,7 +58,16 @@ pub(crate) fn find(heap: &Heap<'_, impl Object>, setting: &Setting<'_>) -> Optio
     let file_of_class =
         |edge: &Edge| heap.program.module(&heap[edge.to].object?.kind_module()?)?.item("__file__")?.text();
     let is_librarys = |file: &String| setting.origins.library(file).is_some();
+    let mut kinds: Vec<usize> =
+        edges.iter().filter_map(|edge| heap[edge.to].object).map(Object::kind_address).collect();
+    let is_object =
+        |edge: &Edge| matches!(heap[edge.to].class, Class::Instance | Class::Network) && file_of_class(edge).is_some();
+    match edges.iter().position(is_object).filter(|_| edges.len() <= 4 * LONGEST_SHOWN) {
+        Some(at) => kinds.rotate_left(at),
+        None => kinds.clear(),
+    }
     Some(FoundGarbage {
+        kinds,
         library_function: librarys.into_iter().next(),
         library_files: edges.iter().take(4 * LONGEST_SHOWN).filter_map(file_of_class).filter(is_librarys).collect(),
         garbage: Garbage { bytes, cycle, collector_off: setting.collector_off, ..Garbage::default() },

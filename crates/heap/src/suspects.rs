@@ -168,6 +168,12 @@ fn suspect<O: Object>(heap: &Heap<'_, O>, group: &Group<'_>, setting: &Setting<'
     holder.library = owners::library(heap, top, setting.origins);
     holder.is_in_users_reach =
         heap[top].user && !(holder.library.is_some() && owners::is_imported(heap, top, setting.origins));
+    if let Some(cache) = heap.ancestry(top).take(2).find(|&node| heap[node].class == Class::Cache) {
+        let cached = heap[cache].object.and_then(|cache| cache.attributes()?.item("__wrapped__")?.function());
+        let library = cached.as_ref().and_then(|it| setting.origins.library(&it.defined.file)).map(str::to_owned);
+        holder.line = cached.filter(|_| library.is_some()).map(|it| Frame { library: library.clone(), ..it.defined });
+        holder.library = library;
+    }
     holder.looped_at = holder.library.as_ref().and_then(|_| owners::looped_at(heap, top, setting.origins));
     let holds_cycles = !is_native && heap.other_edges.iter().filter(loops_back).any(|edge| !tops.contains(&edge.to));
     if is_native {

@@ -27,6 +27,7 @@ pub(crate) fn describe(census: Census, books: &Books, origins: &Origins, record:
             holder.line = holder.allocated.as_ref().and_then(|site| site.stack.first().cloned());
         }
         source::fill(holder.line.iter_mut().chain(&mut holder.looped_at));
+        books.with(|ledger| holder.line.iter().for_each(|line| ledger.note_release(&line.file)));
         holder
     };
     record.holders = findings.suspects.into_iter().map(holder).collect();

@@ -131,8 +131,10 @@ fn plan_file(path: PathBuf, requests: &[Request], proposals: &mut [Proposal]) ->
         !source::is_notebook(&path) && !name.starts_with("In["),
         "notebooks are not patched; edit the cell by hand"
     );
-    let is_installed =
-        path.components().any(|part| part.as_os_str() == "site-packages" || part.as_os_str() == "dist-packages");
+    let Request { finding, location, .. } = requests[0];
+    let is_installed = finding.called_from.is_some()
+        || finding.stack.iter().any(|frame| frame.library.is_some() && frame.location.file == location.file)
+        || path.components().any(|part| part.as_os_str() == "site-packages" || part.as_os_str() == "dist-packages");
     ensure!(!is_installed, "the line is in an installed library");
     ensure!(path.is_file(), "{name} is not there");
     let original = std::fs::read(&path).with_context(|| format!("cannot read {name}"))?;

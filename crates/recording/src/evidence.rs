@@ -285,7 +285,7 @@ pub struct Cycle {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Caught {
-    /// A holder's key, that of some orphans, or [`Caught::MAPPED`].
+    /// A holder's key, that of some orphans, or one of the constants below.
     pub key: String,
     /// The innermost frame of the user's code, if any, and then the library's frame below it that does the keeping.
     pub stack: Vec<Frame>,
@@ -301,6 +301,8 @@ pub struct Caught {
 impl Caught {
     /// The key of the line during which the most pages came into memory, in what libraries have mapped for themselves.
     pub const MAPPED: &str = "mapped pages";
+    /// The key of the line that closes the cycle which keeps the most garbage.
+    pub const CYCLE: &str = "a cycle";
 }
 
 /// A call from the user's code to a library's function.

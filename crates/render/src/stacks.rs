@@ -73,6 +73,10 @@ pub(crate) fn native_row(frame: &NativeFrame, is_brief: bool) -> String {
 }
 
 fn without_brackets(name: &str) -> String {
+    // Rust writes a trait's method as `<Type as Trait>::method`.
+    let of_type =
+        name.strip_prefix('<').and_then(|rest| Some((rest.split([' ', '<', '>']).next()?, rest.rsplit_once(">::")?.1)));
+    let name = of_type.map_or_else(|| name.to_owned(), |(kind, method)| format!("{kind}::{method}"));
     let mut depth = 0usize;
     let is_outside = |character: &char| {
         let before = depth;

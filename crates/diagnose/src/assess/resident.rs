@@ -110,7 +110,7 @@ fn mapped<'a>(tracks: &Tracks<'_>, holders: &'a [Judged<'a>], live_rate: f64) ->
     let newly_mapped = tracks.gauge_change(risen.window, |gauge| Some(gauge.mapped.0 as f64))?;
     let package = mapper(tracks, risen.window).and_then(|site| site.library.as_deref());
     let keeps_its_objects =
-        |it: &&Judged<'_>| it.is_growing() && package.is_some() && it.track.holder.holds_from.as_deref() == package;
+        |it: &&Judged<'_>| it.is_growing() && facts::are_kin(it.track.holder.holds_from.as_deref(), package);
     let reasons = [
         risen.small_if(tracks, thresholds.least_rate, thresholds.least_from_outside),
         // One buffer that is being filled has its ceiling. A library's allocator maps another when that is full.

@@ -63,13 +63,21 @@ pub(super) fn held(&Case { process, track, name, kind, lets_go }: &Case<'_>) -> 
         ),
         _ if holder.kind == HolderKind::Native => held_natively(holder),
         _ if holder.kind == HolderKind::Threads => resource(true),
-        (_, Some(fact), _) => Words::new(fact.why.replace("{}", name), fact.help),
+        (_, Some(fact), _) if owner.is_none() || !facts::is_cache(holder) => {
+            Words::new(fact.why.replace("{}", name), fact.help)
+        }
         (Kind::Graph, _, Some(Hop::Gradient)) => Words::new(
             "`backward(create_graph=True)` gives each gradient a graph, and zeroing a gradient in place leaves that graph to be extended.",
             "Set the gradients to None after each step (`zero_grad(set_to_none=True)`), or use `torch.autograd.grad`.",
         ),
         _ if let Some(library) = owner.filter(|_| is_at_fault || (kind != Kind::Graph && holder.view.is_none())) => {
-            libraries::words(track, name, &library, is_at_fault, lets_go && holder.kind == HolderKind::Collection)
+            libraries::words(
+                track,
+                name,
+                &library,
+                is_at_fault,
+                lets_go && track.sightings().any(|(_, it)| it.turned_over),
+            )
         }
         (Kind::Graph, ..) if let Some(switch) = gradients_off_elsewhere(process, track) => Words::new(
             format!(

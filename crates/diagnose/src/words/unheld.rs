@@ -30,12 +30,17 @@ pub(crate) fn garbage<'a>(process: &'a Probed, pile: &Pile<'_>) -> Cause<'a> {
         finding.path = [vec![ends("a reference cycle", true)], hops, vec![ends("back to the start", false)]].concat();
     }
     finding.allocated_at = garbage.allocated.as_ref().and_then(Site::line).map(|it| process.locate(it));
-    let line = garbage.cycle.as_ref().and_then(|cycle| cycle.line.as_ref());
+    let caught = process.stream.caught.iter().rfind(|it| it.key == Caught::CYCLE);
+    let line = caught.and_then(|it| it.stack.last()).or_else(|| garbage.cycle.as_ref()?.line.as_ref());
     let (package, closing) = (line.and_then(|it| it.library.as_deref()), line.map(|frame| process.locate(frame)));
-    let trace = garbage.allocated.as_ref().and_then(|site| blame::trace(process, site)).map(|it| &it.trace);
+    let trace = caught.map(|it| &it.trace).or_else(|| Some(&blame::trace(process, garbage.allocated.as_ref()?)?.trace));
     trace.inspect(|trace| stacks::fill(process, trace, finding));
     // The user's call into the library that closes the cycle is the one that makes it.
-    let enters = |pair: &&[Frame]| pair[0].library.is_none() && pair[1].library.as_deref() == package;
+    let enters = |pair: &&[Frame]| {
+        pair[0].library.is_none()
+            && pair[1].library.is_some()
+            && (caught.is_some() || pair[1].library.as_deref() == package)
+    };
     let call = trace.and_then(|trace| trace.frames.windows(2).rfind(enters)).filter(|_| package.is_some());
     let call =
         call.map(|pair| process.locate(&pair[0])).or_else(|| finding.allocated_at.clone().filter(|_| trace.is_none()));

@@ -1,5 +1,6 @@
 //! Questions that tracing can answer besides which line changes a holder. Each is asked once in a process.
 
+mod closers;
 mod handlers;
 mod pages;
 mod study;
@@ -8,6 +9,7 @@ mod takers;
 use leakline_heap::Findings;
 use leakline_ledger::{Books, Ledger};
 
+use self::closers::Closers;
 use self::handlers::Handlers;
 use self::pages::Pages;
 pub(crate) use self::study::Event;
@@ -18,6 +20,7 @@ use self::takers::Takers;
 const MOST_MICROS: u64 = 600_000;
 /// Slower growth than this, in bytes a step, is not worth one.
 const LEAST_PER_STEP: u64 = 4000;
+const LEAST_GARBAGE: i64 = 4 << 20;
 const LEAST_MAPPED: u64 = 4 << 20;
 /// A study that finds nothing is tried this often.
 const MOST_TRIES: usize = 3;
@@ -45,7 +48,9 @@ impl Studies {
         let mapped = books.with(|ledger| ledger.resident_in_mappings()).unwrap_or(0);
         let first = *self.resident_in_mappings.get_or_insert(mapped);
         let dispatching = books.with(|ledger| Ledger::dispatching_loop(ledger)).flatten();
-        let wanted: [Option<Box<dyn Study>>; 3] = [
+        let garbage = findings.garbage.as_ref().filter(|it| it.garbage.bytes >= LEAST_GARBAGE && !it.kinds.is_empty());
+        let wanted: [Option<Box<dyn Study>>; 4] = [
+            garbage.map(|it| Box::new(Closers::new(it.kinds.clone())) as _),
             lost.map(|it| Box::new(Takers::new(it.orphans.key(), it.kind)) as _),
             (mapped >= first + LEAST_MAPPED).then(|| Box::new(Pages::default()) as _),
             dispatching.map(|it| Box::new(Handlers::new(it)) as _),

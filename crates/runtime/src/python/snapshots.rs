@@ -65,6 +65,20 @@ impl Scope {
         Thread::with_current(|thread| self.snapshot(thread?.frames().nth(height)?))
     }
 
+    /// Whether the calling thread's innermost frame has an object of the type at address `kind`, or any cell.
+    pub fn may_have_variable_of(&self, kind: usize) -> bool {
+        unsafe extern "C" {
+            static PyCell_Type: u8;
+        }
+        let kinds = [kind, &raw const PyCell_Type as usize];
+        Thread::with_current(|thread| {
+            thread.and_then(|thread| thread.frames().next()).is_some_and(|frame| {
+                let mut values = (0..frame.code().variable_count()).filter_map(|index| frame.variable(index));
+                values.any(|value| kinds.contains(&value.kind().object().address()))
+            })
+        })
+    }
+
     /// The frame at address `frame`, if that thread is still running `code` there.
     pub(super) fn running(&self, thread: u64, frame: usize, code: usize) -> Option<Frame<'_>> {
         let is_it = |it: &Frame<'_>| (it.place().frame, it.place().code) == (frame, code);
