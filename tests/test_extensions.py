@@ -27,6 +27,21 @@ static PyObject *measure(PyObject *self, PyObject *value) { Py_RETURN_NONE; }
 static PyObject *encode(PyObject *self, PyObject *value) { Py_INCREF(value); Py_RETURN_NONE; }
 static PyObject *apply(PyObject *self, PyObject *function) { PyObject_CallNoArgs(function); Py_RETURN_NONE; }
 
+static PyObject *decode(PyObject *self, PyObject *value) {
+    PyObject *error = PyObject_CallFunction(PyExc_ValueError, "s", "bad packet");
+    PyErr_SetObject(PyExc_ValueError, error);
+    return NULL;
+}
+
+static void free_chain(PyObject *chain) {
+    for (void **link = PyCapsule_GetPointer(chain, NULL), **next; link; link = next) next = *link, free(link);
+}
+static PyObject *chain(PyObject *self, PyObject *earlier) {
+    void **link = memset(malloc(100000), 0, 100000);
+    if (earlier != Py_None) *link = PyCapsule_GetPointer(earlier, NULL), PyCapsule_SetDestructor(earlier, NULL);
+    return PyCapsule_New(link, NULL, free_chain);
+}
+
 static char *arena;
 static PyObject *start(PyObject *self, PyObject *nothing) {
     arena = mmap(NULL, 1 << 30, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -40,7 +55,8 @@ static PyObject *read_group(PyObject *self, PyObject *nothing) {
 
 static PyMethodDef methods[] = {
     {"search", search, METH_NOARGS}, {"measure", measure, METH_O}, {"encode", encode, METH_O},
-    {"apply", apply, METH_O}, {"start", start, METH_NOARGS}, {"read_group", read_group, METH_NOARGS}, {NULL}};
+    {"apply", apply, METH_O}, {"start", start, METH_NOARGS}, {"read_group", read_group, METH_NOARGS},
+    {"decode", decode, METH_O}, {"chain", chain, METH_O}, {NULL}};
 static PyModuleDef module = {PyModuleDef_HEAD_INIT, "fast", NULL, -1, methods};
 PyMODINIT_FUNC PyInit_fast(void) { return PyModule_Create(&module); }
 """
@@ -53,10 +69,11 @@ def run(project):
     include = f"-I{sysconfig.get_path('include')}"
     subprocess.run(["cc", "-shared", "-fPIC", "-g", include, "-o", source.with_suffix(".so"), source], check=True)
 
-    def run(program):
+    def run(program, is_the_librarys=True):
         result = project.run("import fast\n", program, env={"PYTHONPATH": str(project.folder / "vendor")})
         assert len(result.report["findings"]) == 1, result.stderr
-        assert (result.top["kind"], result.top["library"]) == ("native", {"name": "fast", "version": "0.9"})
+        if is_the_librarys:
+            assert (result.top["kind"], result.top["library"]) == ("native", {"name": "fast", "version": "0.9"})
         assert {"name": "fast", "bytes_per_step": 0} not in result.report["cleared"]["libraries"]
         return result
 
@@ -135,3 +152,23 @@ def test_the_holder_of_a_librarys_objects_gets_what_they_have_in_its_allocator(r
     """)
     assert_finding(result.top, holder="previews", line="previews.append", rate=400_000)
     assert "fast.read_group" in result.top["allocated_at"]["source"]
+
+
+def test_exceptions_that_are_never_released_have_the_line_that_raised_them(run):
+    program = """
+        def parse(packet):
+            try:
+                fast.decode(packet)
+            except ValueError:
+                pass
+
+        for step in range(300):
+            parse(bytes(100_000))
+    """
+    assert_finding(run(program, is_the_librarys=False).top, holder="ValueError", line="fast.decode", rate=100_000)
+
+
+@pytest.mark.xfail(reason="a census cannot see along a chain of native objects, such as a lazy graph", strict=True)
+def test_a_variable_that_keeps_a_native_chain_is_its_holder(run):
+    program = "total = None\nfor step in range(600):\n    total = fast.chain(total)"
+    assert_finding(run(program, is_the_librarys=False).top, holder="total", line="fast.chain", rate=100_000)

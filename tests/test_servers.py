@@ -80,6 +80,27 @@ def test_an_event_loop_with_no_model_is_counted_by_the_handlers_calls(project):
     assert_finding(result.top, holder="waiting", line="waiting.append", rate=20_000)
 
 
+def test_a_long_loop_in_a_coroutine_is_the_step_loop(project):
+    result = project.run("""
+        import asyncio
+
+        async def publish(kept):
+            for _ in range(3):
+                await asyncio.sleep(0)
+                reply = bytearray(40_000)
+            kept.append(bytearray(100_000))
+
+        async def main():
+            kept = []
+            for user in range(400):
+                await publish(kept)
+
+        asyncio.run(main())
+    """)
+    assert_finding(result.top, holder="kept", line="kept.append", rate=100_000)
+    assert "for user in" in result.report["step_loop"]["source"]
+
+
 def serve(project, *, handler, clients, workers, kept):
     pytest.importorskip("fastapi")
     project.write(SERVICE.replace("DEF", handler).replace("KEPT", kept), name="service.py")

@@ -182,7 +182,7 @@ def test_loading_data_leaves_time_to_investigate_the_fast_steps_that_follow(proj
     assert_finding(result.top, holder="torch.kept", line="torch.kept.append", rate=256 * 64 * 4)
 
 
-def test_turns_are_counted_exactly_though_native_code_calls_back_within_each(project):
+def test_turns_are_counted_once_though_native_code_calls_back_within_each(project):
     result = project.run("""
         kept = []
 
@@ -196,7 +196,8 @@ def test_turns_are_counted_exactly_though_native_code_calls_back_within_each(pro
 
         main()
     """)
-    assert result.report["steps"] in range(295, 302)
+    # Only in the first turn and the last can the iterator not tell.
+    assert result.report["steps"] in range(300, 311)
 
 
 def test_greenlets_do_not_hide_the_scripts_loop(project):

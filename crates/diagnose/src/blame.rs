@@ -115,8 +115,10 @@ pub(crate) fn line<'a>(process: &Probed, track: &HolderTrack<'a>) -> Option<Line
         && caught.trace.frames.last().is_some_and(|innermost| innermost.library == library.library);
     // A table in an object of the user's fills with the data that the user feeds that object.
     let is_fed = holder.is_in_users_reach && is_users_loop && is_own_table;
+    // A new object that signs up with one of the user's could have been made once.
+    let signs_up = holder.is_in_users_reach && caught.call.as_ref().is_some_and(|call| call.name == "__init__");
     // What has a limit is kept by design.
-    let asked_for = gathers || holder.capacity.is_some() || is_fed || is_asked;
+    let asked_for = gathers || signs_up || holder.capacity.is_some() || is_fed || is_asked;
     Some(if handed_over || asked_for || facts::keeps_as_documented(package) {
         Line::Users { user, library: Some(library) }
     } else {

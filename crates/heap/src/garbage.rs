@@ -15,14 +15,21 @@ use crate::tree::{Edge, Heap, NodeId, Origin};
 const LEAST_BYTES: i64 = 64 << 10;
 const LONGEST_SHOWN: usize = 8;
 
+/// The addresses of the types on a cycle. A very long one has none.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct CycleKinds {
+    pub all: Vec<usize>,
+    /// Those that are not built in.
+    pub classes: Vec<usize>,
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct FoundGarbage {
     pub garbage: Garbage,
     pub site: Option<SiteId>,
     /// The attributes on the cycle. The line that assigns one closes it.
     pub attributes: Vec<String>,
-    /// The addresses of the types on the cycle, from a class on. Empty if it has no class, or is very long.
-    pub kinds: Vec<usize>,
+    pub kinds: CycleKinds,
     /// The libraries' files that define the classes on the cycle.
     pub library_files: Vec<String>,
     /// A library's function that is on the cycle.
@@ -58,18 +65,18 @@ pub(crate) fn find(heap: &Heap<'_, impl Object>, setting: &Setting<'_>) -> Optio
     let file_of_class =
         |edge: &Edge| heap.program.module(&heap[edge.to].object?.kind_module()?)?.item("__file__")?.text();
     let is_librarys = |file: &String| setting.origins.library(file).is_some();
-    let mut kinds: Vec<usize> =
-        edges.iter().filter_map(|edge| heap[edge.to].object).map(Object::kind_address).collect();
+    let short = if edges.len() <= 4 * LONGEST_SHOWN { &edges[..] } else { &[] };
+    let kind = |edge: &Edge| Some(heap[edge.to].object?.kind_address());
     let is_object =
-        |edge: &Edge| matches!(heap[edge.to].class, Class::Instance | Class::Network) && file_of_class(edge).is_some();
-    match edges.iter().position(is_object).filter(|_| edges.len() <= 4 * LONGEST_SHOWN) {
-        Some(at) => kinds.rotate_left(at),
-        None => kinds.clear(),
-    }
+        |edge: &&Edge| matches!(heap[edge.to].class, Class::Instance | Class::Network) && file_of_class(edge).is_some();
+    let kinds = CycleKinds {
+        all: short.iter().filter_map(kind).collect(),
+        classes: short.iter().filter(is_object).filter_map(kind).collect(),
+    };
     Some(FoundGarbage {
         kinds,
         library_function: librarys.into_iter().next(),
-        library_files: edges.iter().take(4 * LONGEST_SHOWN).filter_map(file_of_class).filter(is_librarys).collect(),
+        library_files: short.iter().filter_map(file_of_class).filter(is_librarys).collect(),
         garbage: Garbage { bytes, cycle, collector_off: setting.collector_off, ..Garbage::default() },
         site: heap
             .payloads

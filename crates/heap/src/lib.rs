@@ -28,7 +28,7 @@ mod walk;
 mod weight;
 
 pub use census::{Findings, answer, growth};
-pub use garbage::FoundGarbage;
+pub use garbage::{CycleKinds, FoundGarbage};
 pub use orphans::FoundOrphans;
 pub use owners::file_of;
 pub use program::{Array, Block, Extent, ForLoop, Frame, Object, Program, Saved, SiteId, Thread, Torch, Variable};

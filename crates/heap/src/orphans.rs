@@ -76,10 +76,13 @@ fn unseen<O: Object>(walker: &Walker<'_, O>) -> FxHashMap<usize, Unseen<O>> {
 /// A dict does not tell the collector of keys that are strings, and many an extension's object tells it nothing.
 fn drop_those_held_silently<O: Object>(walker: &Walker<'_, O>, unseen: &mut FxHashMap<usize, Unseen<O>>) {
     for (class, object) in walker.heap.nodes.iter().filter_map(|node| Some((node.class, node.object?))) {
-        match class {
-            Class::Dict => object.entries().for_each(|(key, _)| drop(unseen.remove(&key.address()))),
-            Class::Opaque | Class::Instance => object.words().iter().for_each(|word| drop(unseen.remove(word))),
-            _ => {}
+        let addresses = match class {
+            Class::Dict => object.entries().map(|(key, _)| key.address()).collect(),
+            Class::Opaque | Class::Instance => object.words(),
+            _ => continue,
+        };
+        for address in addresses {
+            unseen.remove(&address);
         }
     }
 }

@@ -76,3 +76,10 @@ pub(crate) fn is_imported(heap: &Heap<'_, impl Object>, id: NodeId, origins: &Or
         having.any(|it| it.item("__file__").and_then(Object::text).is_some_and(|file| origins.library(&file).is_some()))
     })
 }
+
+/// If the node keeps exceptions, the user's line that they passed through.
+pub(crate) fn raised_at(heap: &Heap<'_, impl Object>, id: NodeId, origins: &Origins) -> Option<Frame> {
+    const DEEPEST: usize = 32;
+    let mut lines = heap.heavy_line(id).take(DEEPEST).filter_map(|node| heap[node].object?.raised_at());
+    lines.find(|frame| origins.library(&frame.file).is_none())
+}

@@ -85,6 +85,11 @@ pub trait Object: Copy + Eq + Hash {
         None
     }
 
+    /// For a traceback: the line that its exception passed through.
+    fn raised_at(self) -> Option<Line> {
+        None
+    }
+
     fn is_iterator(self) -> bool {
         false
     }

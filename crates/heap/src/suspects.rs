@@ -164,6 +164,7 @@ fn suspect<O: Object>(heap: &Heap<'_, O>, group: &Group<'_>, setting: &Setting<'
         inside[to as usize] && inside[from as usize] && heap.ancestry(from).skip(1).take(64).any(|it| it == to)
     };
     let is_native = holder.kind == HolderKind::Native;
+    holder.line = owners::raised_at(heap, top, setting.origins);
     holder.holds_from = owners::of_contents(heap, top, setting.origins);
     holder.library = owners::library(heap, top, setting.origins);
     holder.is_in_users_reach =

@@ -31,7 +31,7 @@ pub(crate) fn describe(
     let newest = collection.and_then(|address| {
         let mut visible = (0..=height.min(2)).filter_map(|up| scope.own_frame(entered + up)).flat_map(|it| {
             let globals = it.globals.into_iter().flat_map(Obj::entries).map(|(_, value)| value);
-            visible::from(&it).into_keys().chain(globals)
+            visible::from(&it).into_values().map(|it| it.object).chain(globals)
         });
         Some(newest_entry(visible.find(|it| it.address() == address)?))
     });

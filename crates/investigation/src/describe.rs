@@ -23,6 +23,9 @@ pub(crate) fn describe(census: Census, books: &Books, origins: &Origins, record:
         if let Some(Callback { name, defined }) = &holder.callback {
             holder.line = source::mention(&files, name, Use::Passed, Some(defined)).or_else(|| Some(defined.clone()));
         }
+        if let Some(cached) = holder.line.as_mut().filter(|it| it.library.is_some()) {
+            source::to_decorator(cached, "cache");
+        }
         if suspect.is_gradient {
             holder.line = holder.allocated.as_ref().and_then(|site| site.stack.first().cloned());
         }

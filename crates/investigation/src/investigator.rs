@@ -217,7 +217,9 @@ impl Investigator {
         let folders = folders.iter().filter_map(|folder| std::path::absolute(folder).ok());
         let folders: Vec<String> = folders.map(|folder| folder.join("").to_string_lossy().into_owned()).collect();
         self.origins = self.books.with(|ledger| {
-            folders.iter().for_each(|folder| ledger.learn_folder(folder));
+            for folder in &folders {
+                ledger.learn_folder(folder);
+            }
             ledger.origins()
         })?;
         self.catcher.origins = self.origins.clone();

@@ -149,6 +149,13 @@ impl Object for Live<'_> {
         Some(Frame { file: code.file(), line, function: code.qualified_name(), ..Frame::default() })
     }
 
+    fn raised_at(self) -> Option<Frame> {
+        (self.0.type_name() == "traceback").then_some(())?;
+        let (code, line) =
+            (self.0.attribute(c"tb_frame")?.as_frame()?.code, self.0.attribute(c"tb_lineno")?.integer()?);
+        Some(Frame { file: code.file(), line: line as u32, function: code.qualified_name(), ..Frame::default() })
+    }
+
     fn is_iterator(self) -> bool {
         self.0.classes().into_iter().any(|class| class.attributes().is_some_and(|it| it.item("__next__").is_some()))
     }

@@ -7,8 +7,14 @@ const DEEPEST: usize = 3;
 const MOST_REFERENTS: usize = 64;
 const MOST_OBJECTS: usize = 1024;
 
-/// Each object, with the number of references to it that were met.
-pub(crate) fn from<'s>(frame: &FrameSnapshot<'s>) -> FxHashMap<Obj<'s>, u32> {
+pub(crate) struct Visible<'s> {
+    pub(crate) object: Obj<'s>,
+    /// How many references to it were met.
+    pub(crate) references: u32,
+}
+
+/// By their addresses.
+pub(crate) fn from<'s>(frame: &FrameSnapshot<'s>) -> FxHashMap<usize, Visible<'s>> {
     let is_script = frame.code.name() == "<module>";
     let globals = frame.globals.filter(|_| is_script).into_iter().flat_map(Obj::entries).map(|(_, value)| value);
     let mut level: Vec<Obj<'s>> = frame.variables.iter().flatten().copied().chain(globals).collect();
@@ -16,9 +22,10 @@ pub(crate) fn from<'s>(frame: &FrameSnapshot<'s>) -> FxHashMap<Obj<'s>, u32> {
     for depth in 0..=DEEPEST {
         let mut next = Vec::new();
         for object in level {
-            let count = met.entry(object).or_insert(0);
-            *count += 1;
-            if *count == 1 && depth < DEEPEST && met.len() + next.len() < MOST_OBJECTS && holds_data(object) {
+            let visible = met.entry(object.address()).or_insert(Visible { object, references: 0 });
+            visible.references += 1;
+            if visible.references == 1 && depth < DEEPEST && met.len() + next.len() < MOST_OBJECTS && holds_data(object)
+            {
                 next.extend(object.referents(0..MOST_REFERENTS));
             }
         }

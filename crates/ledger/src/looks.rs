@@ -109,6 +109,12 @@ impl Ledger {
         }
         if context.phase == Phase::Other {
             for (position, active) in self.stacks.current.chain().iter().enumerate() {
+                if position >= change.begun
+                    && self.loops.is_dispatched(active.id)
+                    && let Some(countdown) = self.stacks.current.countdown(active.id, thread)
+                {
+                    self.loops.resumed(active.id, countdown);
+                }
                 self.loops.looked(active.id, position >= change.begun, in_operator && context.user >= active.depth);
             }
         }

@@ -39,12 +39,12 @@ impl Starts {
         codes.frame(line.code, line.number)
     }
 
-    fn id(&mut self, stack: Vec<Line>) -> Option<StartId> {
-        if self.stacks.len() < MOST_STACKS && !self.ids.contains_key(&stack) {
-            self.ids.insert(stack.clone(), self.stacks.len() as StartId);
-            self.stacks.push(stack.clone());
+    fn id(&mut self, stack: &[Line]) -> Option<StartId> {
+        if self.stacks.len() < MOST_STACKS && !self.ids.contains_key(stack) {
+            self.ids.insert(stack.to_vec(), self.stacks.len() as StartId);
+            self.stacks.push(stack.to_vec());
         }
-        self.ids.get(&stack).copied()
+        self.ids.get(stack).copied()
     }
 }
 
@@ -59,7 +59,7 @@ impl Ledger {
         let stack = Thread::with_current(|thread| thread.map(|it| lines::of(it, &mut self.codes)));
         let (starts, stack) = (&mut self.starts, stack.unwrap_or_default());
         let inherited = starts.of_this_thread().filter(|_| stack.iter().all(|line| !self.codes[line.code].user));
-        match inherited.or_else(|| starts.id(stack)) {
+        match inherited.or_else(|| starts.id(&stack)) {
             Some(id) if starts.by_thread.len() < MOST_THREADS => drop(starts.by_thread.insert(thread, id)),
             _ => drop(starts.by_thread.remove(&thread)),
         }

@@ -45,7 +45,7 @@ pub fn native_stack() -> Vec<usize> {
     }
     let mut addresses = Vec::new();
     let note = |frame: &backtrace::Frame| {
-        let is_bytecode = frame.symbol_address() as usize == _PyEval_EvalFrameDefault as *const () as usize;
+        let is_bytecode = std::ptr::addr_eq(frame.symbol_address(), _PyEval_EvalFrameDefault as *const ());
         addresses.extend((!is_bytecode).then_some(frame.ip() as usize));
         !is_bytecode && addresses.len() < MOST_FRAMES
     };

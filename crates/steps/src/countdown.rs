@@ -2,7 +2,7 @@
 //! little is allocated, and take a callback that comes twice for a turn.
 
 /// An iterator's address, and the items that it has still to give.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Countdown {
     pub iterator: usize,
     pub left: u64,
@@ -24,6 +24,33 @@ impl Turns {
         let stands = self.has_moved && moved == Some(0) && now.is_some_and(|now| now.left > 0);
         self.has_moved = stands || moved > Some(0);
         if stands { 0 } else { moved.unwrap_or(1).max(1) }
+    }
+}
+
+/// Follows a loop that is left and entered again, as one in a coroutine is at each `await`.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Lasting {
+    last: Option<Countdown>,
+    moves: u64,
+    has_restarted: bool,
+}
+
+impl Lasting {
+    pub(crate) fn note(&mut self, now: Countdown) {
+        if let Some(last) = self.last.replace(now) {
+            self.has_restarted |= last.iterator != now.iterator || last.left < now.left;
+            self.moves += u64::from(now.left < last.left);
+        }
+    }
+
+    /// A loop that each request runs anew has.
+    pub(crate) fn has_restarted(self) -> bool {
+        self.has_restarted
+    }
+
+    /// How often it has been found further on, while it has had only one iterator.
+    pub(crate) fn moves(self) -> u64 {
+        if self.has_restarted { 0 } else { self.moves }
     }
 }
 

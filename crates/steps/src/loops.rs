@@ -7,6 +7,8 @@
 use leakline_recording::Phase;
 use rustc_hash::FxHashMap;
 
+use crate::countdown::{Countdown, Lasting};
+
 pub type LoopId = u32;
 
 /// Stands for code outside any loop.
@@ -63,6 +65,8 @@ pub struct Loop {
     begun: u64,
     is_busy: bool,
     was_called: bool,
+    /// For a loop of the user's in a coroutine: how far one iterator has come while an event loop ran it.
+    lasting: Lasting,
     /// Whether its frame's variables have been seen to change.
     pub shows_progress: bool,
 }
@@ -181,6 +185,20 @@ impl Loops {
         entry.blocks += u64::from(is_large);
         entry.busy_turns += u64::from(is_large && !entry.is_busy);
         entry.is_busy |= is_large;
+    }
+
+    /// Whether it is a loop of the user's with no model, directly inside a library's.
+    pub fn is_dispatched(&self, id: LoopId) -> bool {
+        let (entry, parent) = (&self[id], self[id].parent);
+        entry.user && !entry.computes() && parent > THREADS && !self[parent].user && !entry.lasting.has_restarted()
+    }
+
+    /// Such a loop has been entered again.
+    pub fn resumed(&mut self, id: LoopId, countdown: Countdown) {
+        let lasting = &mut self.all[id as usize].lasting;
+        let was_long = lasting.moves() >= SHORT;
+        lasting.note(countdown);
+        self.stale |= was_long != (lasting.moves() >= SHORT);
     }
 
     pub fn progressed(&mut self, id: LoopId) {
@@ -309,6 +327,12 @@ impl Loops {
     /// With no model to go by: the loop that fetches batches, or else the outermost long loop over the user's code.
     fn choose_without_model(&self, id: LoopId, roles: &mut [Role]) -> bool {
         let entry = &self[id];
+        // One long loop in a coroutine is the program, and the event loop only runs it.
+        let tasks = entry.children.iter().filter(|&&child| self[child].lasting.moves() >= SHORT);
+        if let Some(&task) = tasks.max_by_key(|&&child| self[child].lasting.moves()) {
+            roles[task as usize] = Role::Step;
+            return true;
+        }
         let runs_user_code = entry.user || entry.own & USER_CODE != 0;
         // An event loop enters its loop over what is ready anew for each request.
         let turns = if entry.user { entry.turns } else { entry.turns.max(entry.begun.saturating_sub(1)) };

@@ -34,6 +34,14 @@ pub fn fill<'a>(frames: impl IntoIterator<Item = &'a mut Frame>) {
     }
 }
 
+/// Moves a function's first line on to the decorator that has `word` in it, if it has several.
+pub fn to_decorator(frame: &mut Frame, word: &str) {
+    let text = read(&frame.file);
+    let mut decorators =
+        text.lines().skip(frame.line.saturating_sub(1) as usize).take_while(|it| it.trim_start().starts_with('@'));
+    frame.line += decorators.position(|line| line.contains(word)).unwrap_or(0) as u32;
+}
+
 /// How a line must use a name to be the one that is looked for.
 #[derive(Clone, Copy)]
 pub enum Use {

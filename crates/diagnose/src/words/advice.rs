@@ -112,9 +112,9 @@ pub(super) fn held(&Case { process, track, name, kind, lets_go }: &Case<'_>) -> 
 fn gradients_off_elsewhere(process: &Probed, track: &HolderTrack<'_>) -> Option<Location> {
     let switch = track.intervals.iter().rev().find_map(|it| it.investigation.gradients_off.as_ref())?;
     let allocating = track.allocated().and_then(|site| blame::trace(process, site)).map(|it| &it.trace);
-    let trace = allocating.or(track.caught.map(|caught| &caught.trace))?;
+    let stack = allocating.or(track.caught.map(|caught| &caught.trace))?;
     let trains = process.stream.loops.values().any(|it| it.trains);
-    (!trains && !trace.started.is_empty()).then(|| process.locate(switch))
+    (!trains && !stack.started.is_empty()).then(|| process.locate(switch))
 }
 
 fn graph(holder: &Holder, name: &str) -> Words {

@@ -6,11 +6,11 @@ use leakline_report::{Finding, Hop, Kind, units};
 use super::{SELDOM, advice, bytes, stacks, step_name, stores, unheld};
 use crate::assess::holder::Judged;
 use crate::blame::{self, Line};
-use crate::books;
 use crate::judge::Cause;
 use crate::process::Probed;
 use crate::rounds::{self, Round};
 use crate::tracks::{HolderTrack, Tracks, is_inside};
+use crate::{books, facts};
 
 /// `family` are the holders of one cause, the largest first.
 pub(crate) fn cause<'a>(process: &'a Probed, tracks: &Tracks<'_>, family: &[&Judged<'_>]) -> Cause<'a> {
@@ -149,6 +149,9 @@ fn label(process: &Probed, judged: &Judged<'_>, path: &Path, lets_go: bool, roun
         count => (format!("{} each {unit}", units::plural(count, "item")), if count == 1 { "it" } else { "them" }),
     };
     match holder.kind {
+        _ if judged.track.caught.is_none() && facts::holds_frames(holder) => {
+            "raises the exceptions that are kept".to_owned()
+        }
         HolderKind::Native => "hands the function, with all that it refers to, to native code".to_owned(),
         HolderKind::Threads => format!("{} wait here", units::plural(holder.members, "thread")),
         HolderKind::Collection if lets_go => format!("adds more than is taken out, by {pace}"),

@@ -10,7 +10,9 @@ use crate::{blame, facts};
 /// `is_at_fault` says that nothing in the user's call asks the library to keep this.
 pub(super) fn words(track: &HolderTrack<'_>, name: &str, library: &Library, is_at_fault: bool, lets_go: bool) -> Words {
     let call = track.caught.and_then(|caught| caught.call.as_ref());
-    let called = call.map_or_else(|| "call".to_owned(), |call| format!("`{}()`", call.name));
+    let called = call
+        .filter(|call| !call.name.starts_with('_'))
+        .map_or_else(|| "call".to_owned(), |call| format!("`{}()`", call.name));
     let undo = call.and_then(facts::undoing).map(|method| format!("`{method}()`"));
     let keeper = track.caught.and_then(|caught| Some((caught, caught.stack.last()?.library.as_deref()?)));
     let is_hook = keeper.is_some_and(|(caught, package)| blame::under_hook(track, caught, package).is_some());

@@ -174,8 +174,8 @@ pub(crate) fn drift<'a>(process: &'a Probed, tracks: &Tracks<'_>, drift: &Drift<
         let has_line = held::place(process, track, &track.holder.path, &mut cause.finding);
         cause.finding.label = Some(if has_line { label } else { held::UNSEEN }.to_owned());
         cause.finding.proof = Some(proof);
-        let case = advice::Case { track, name: &track.holder.path.name(), kind, lets_go: false, process };
-        advice::held(&case).fill(&mut cause.finding);
+        let holder = advice::Case { track, name: &track.holder.path.name(), kind, lets_go: false, process };
+        advice::held(&holder).fill(&mut cause.finding);
         cause
     };
     Some(match drift.part {

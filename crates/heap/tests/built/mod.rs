@@ -216,6 +216,7 @@ impl Program<Built> for Script {
     fn threads(&self) -> Vec<Thread<Built>> {
         let variable = |&(name, value): &(&str, Built)| Variable { name: Some(name.to_owned()), value: Some(value) };
         let frame = Frame {
+            loops: Vec::new(),
             address: 0x1000,
             code: 0x2000,
             file: "/project/train.py".to_owned(),

@@ -1,5 +1,6 @@
 //! Finds the line that closes a cycle: the one after which an object leads back to itself, and before which it did not.
 
+use leakline_heap::CycleKinds;
 use leakline_ledger::Books;
 use leakline_recording::{Caught, Record};
 use leakline_runtime::listener::TraceEvent;
@@ -18,35 +19,38 @@ struct Open {
 }
 
 pub(super) struct Closers {
-    /// The addresses of the types on the cycle. The first is a class.
-    kinds: Vec<usize>,
+    kinds: CycleKinds,
     /// By their frame's address.
     open: FxHashMap<usize, Open>,
     found: Option<Caught>,
 }
 
 impl Closers {
-    pub(super) fn new(kinds: Vec<usize>) -> Self {
+    pub(super) fn new(kinds: CycleKinds) -> Self {
         Self { kinds, open: FxHashMap::default(), found: None }
     }
 
     fn is_on_cycle(&self, start: Obj<'_>) -> bool {
         let (mut level, mut met) = (vec![start], FxHashSet::default());
         // An object's attributes may lie in a dict at one time, and in the object itself at another.
-        for _ in 0..2 * self.kinds.len() {
+        for _ in 0..2 * self.kinds.all.len() {
             let referents = level.iter().flat_map(|object| object.referents(0..MOST_REFERENTS));
-            let is_on_the_way = |it: &Obj<'_>| it.is_dict() || self.kinds.contains(&it.kind_address());
-            level = referents.filter(is_on_the_way).filter(|&it| met.len() < MOST_OBJECTS && met.insert(it)).collect();
+            let is_on_the_way = |it: &Obj<'_>| it.is_dict() || self.kinds.all.contains(&it.kind_address());
+            level = referents
+                .filter(is_on_the_way)
+                .filter(|&it| met.len() < MOST_OBJECTS && met.insert(it.address()))
+                .collect();
         }
-        met.contains(&start)
+        met.contains(&start.address())
     }
 
     fn examine(&mut self, scope: &Scope, event: &Event<'_>) -> Option<()> {
         let ended = self.open.remove(&event.place.frame).filter(|it| it.place.code == event.place.code);
-        scope.may_have_variable_of(self.kinds[0]).then_some(())?;
+        scope.may_have_variable_of(&self.kinds.classes).then_some(())?;
         let variables = scope.own_frame(0)?.variables.into_iter().flatten();
         let in_cell = |it| if Obj::type_name(it) == "cell" { it.referents(0..1).pop() } else { None };
-        let objects = variables.map(|it| in_cell(it).unwrap_or(it)).filter(|it| it.kind_address() == self.kinds[0]);
+        let objects =
+            variables.map(|it| in_cell(it).unwrap_or(it)).filter(|it| self.kinds.classes.contains(&it.kind_address()));
         let (closed, open): (Vec<Obj<'_>>, Vec<Obj<'_>>) = objects.partition(|&it| self.is_on_cycle(it));
         if let Some(ended) = ended.filter(|ended| closed.iter().any(|it| ended.objects.contains(&it.address()))) {
             self.found = Some(event.stack_at(0, ended.place));

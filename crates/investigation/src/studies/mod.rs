@@ -48,7 +48,8 @@ impl Studies {
         let mapped = books.with(|ledger| ledger.resident_in_mappings()).unwrap_or(0);
         let first = *self.resident_in_mappings.get_or_insert(mapped);
         let dispatching = books.with(|ledger| Ledger::dispatching_loop(ledger)).flatten();
-        let garbage = findings.garbage.as_ref().filter(|it| it.garbage.bytes >= LEAST_GARBAGE && !it.kinds.is_empty());
+        let garbage =
+            findings.garbage.as_ref().filter(|it| it.garbage.bytes >= LEAST_GARBAGE && !it.kinds.classes.is_empty());
         let wanted: [Option<Box<dyn Study>>; 4] = [
             garbage.map(|it| Box::new(Closers::new(it.kinds.clone())) as _),
             lost.map(|it| Box::new(Takers::new(it.orphans.key(), it.kind)) as _),

@@ -109,7 +109,7 @@ impl Takers {
     }
 
     fn missing(&self, frame: &FrameSnapshot<'_>) -> FxHashMap<usize, i64> {
-        let objects = visible::from(frame).into_iter();
+        let objects = visible::from(frame).into_values().map(|it| (it.object, it.references));
         let of_kind = objects.filter(|(object, _)| object.kind_address() == self.kind && object.references() < POPULAR);
         of_kind.map(|(object, met)| (object.address(), i64::from(object.references()) - i64::from(met))).collect()
     }

@@ -65,16 +65,16 @@ impl Scope {
         Thread::with_current(|thread| self.snapshot(thread?.frames().nth(height)?))
     }
 
-    /// Whether the calling thread's innermost frame has an object of the type at address `kind`, or any cell.
-    pub fn may_have_variable_of(&self, kind: usize) -> bool {
+    /// Whether the calling thread's innermost frame has an object of one of the types at those addresses, or any cell.
+    pub fn may_have_variable_of(&self, kinds: &[usize]) -> bool {
         unsafe extern "C" {
             static PyCell_Type: u8;
         }
-        let kinds = [kind, &raw const PyCell_Type as usize];
+        let is_wanted = |kind: usize| kinds.contains(&kind) || kind == &raw const PyCell_Type as usize;
         Thread::with_current(|thread| {
             thread.and_then(|thread| thread.frames().next()).is_some_and(|frame| {
                 let mut values = (0..frame.code().variable_count()).filter_map(|index| frame.variable(index));
-                values.any(|value| kinds.contains(&value.kind().object().address()))
+                values.any(|value| is_wanted(value.kind().object().address()))
             })
         })
     }
