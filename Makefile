@@ -10,7 +10,7 @@ export PATH := $(BIN):$(PATH)
 # Without cached bytecode, every `import torch` takes several seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-matrix lint lint-rust lint-python bench soak score corpus
+.PHONY: demo test test-matrix lint lint-rust lint-python bench soak score score-reports corpus
 
 demo: $(VENV)/with-demo $(VENV)/with-leakline
 	$(BIN)/leakline run examples/skip_connections.py
@@ -53,6 +53,9 @@ PROGRAMS := target/programs
 
 score: $(VENV)/with-corpus $(VENV)/with-leakline
 	$(SCORE) corpus/cases tests/field corpus/faults
+
+score-reports: $(VENV)/with-corpus $(VENV)/with-leakline
+	$(SCORE) $(wildcard corpus/reports/*)
 
 # A wrong answer is stored like any other, and shows in the scoreboard.
 corpus: $(VENV)/with-corpus $(VENV)/with-leakline

@@ -9,6 +9,7 @@ from harness import assert_finding
 SOURCE = r"""
 #include <Python.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 
 void *volatile sink;
 
@@ -53,10 +54,16 @@ static PyObject *read_group(PyObject *self, PyObject *nothing) {
     Py_RETURN_NONE;
 }
 
+static PyObject *instantiate(PyObject *self, PyObject *nothing) {
+    long pages = syscall(SYS_mmap, 0L, 200000L, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1L, 0L);
+    sink = memset((void *)pages, 1, 200000);
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef methods[] = {
     {"search", search, METH_NOARGS}, {"measure", measure, METH_O}, {"encode", encode, METH_O},
     {"apply", apply, METH_O}, {"start", start, METH_NOARGS}, {"read_group", read_group, METH_NOARGS},
-    {"decode", decode, METH_O}, {"chain", chain, METH_O}, {NULL}};
+    {"decode", decode, METH_O}, {"chain", chain, METH_O}, {"instantiate", instantiate, METH_NOARGS}, {NULL}};
 static PyModuleDef module = {PyModuleDef_HEAD_INIT, "fast", NULL, -1, methods};
 PyMODINIT_FUNC PyInit_fast(void) { return PyModule_Create(&module); }
 """
@@ -166,6 +173,29 @@ def test_exceptions_that_are_never_released_have_the_line_that_raised_them(run):
             parse(bytes(100_000))
     """
     assert_finding(run(program, is_the_librarys=False).top, holder="ValueError", line="fast.decode", rate=100_000)
+
+
+def test_pages_that_no_hook_sees_have_the_line_that_brings_them_in(run):
+    program = "for step in range(250):\n    batch = bytearray(100_000)\n    fast.instantiate()"
+    assert_finding(run(program, is_the_librarys=False).top, holder="native", line="fast.instantiate", rate=200_000)
+
+
+def test_a_callback_that_is_never_released_keeps_its_objects_buffers(run):
+    program = """
+        import io
+
+        class Download:
+            def __init__(self):
+                self.bodies = [io.BytesIO(bytes(20_000)) for _ in range(5)]
+                fast.encode(self.on_timer)
+
+            def on_timer(self):
+                pass
+
+        for step in range(300):
+            Download()
+    """
+    assert_finding(run(program, is_the_librarys=False).top, holder="on_timer", line="fast.encode", rate=100_000)
 
 
 @pytest.mark.xfail(reason="a census cannot see along a chain of native objects, such as a lazy graph", strict=True)

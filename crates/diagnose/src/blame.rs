@@ -56,6 +56,7 @@ fn is_related(one: &Judged<'_>, other: &Judged<'_>) -> bool {
         Some((owner(it.track)?.to_owned(), user.file.clone(), user.function.clone(), it.track.holder.items_added))
     };
     match line(one).zip(line(other)) {
+        _ if first.address != 0 && first.address == second.address => true,
         // One function feeds two of a library's objects alike.
         _ if entry(one).is_some() && entry(one) == entry(other) => true,
         _ if is_inside(first, second) || is_inside(second, first) || shadows(first, second) => true,

@@ -50,7 +50,12 @@ fn unit(head: &Frame) -> Option<&'static str> {
     let parsed = ruff_python_parser::parse_unchecked_source(line.trim_start(), ruff_python_ast::PySourceType::Python);
     let Stmt::For(statement) = parsed.suite().first()? else { return None };
     let targets = statement.target.as_tuple_expr().map_or(std::slice::from_ref(&*statement.target), |it| &it.elts);
-    targets.iter().filter_map(Expr::as_name_expr).find_map(|name| facts::round_named(&name.id))
+    // `for _ in range(TRIALS)` says as much as `for trial in`.
+    let arguments =
+        statement.iter.as_call_expr().map_or(std::slice::from_ref(&*statement.iter), |it| &it.arguments.args);
+    let counted = arguments.iter().filter_map(Expr::as_name_expr).filter_map(|name| name.id.strip_suffix(['s', 'S']));
+    let names = targets.iter().filter_map(Expr::as_name_expr).map(|name| name.id.as_str());
+    names.chain(counted).find_map(|name| facts::round_named(&name.to_lowercase()))
 }
 
 /// Whether the process's steps are requests.

@@ -96,6 +96,10 @@ impl Sorts {
         self.0.get(&object.kind_address()).copied().unwrap_or_else(|| self.learn(object))
     }
 
+    pub(crate) fn is_leaf(&self, kind: usize) -> bool {
+        self.0.get(&kind).is_some_and(|sort| sort.class == Class::Leaf)
+    }
+
     /// Whether an object of the type at that address has been met.
     pub(crate) fn knows(&self, kind: usize) -> bool {
         self.0.contains_key(&kind)

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use leakline_recording::{Callback, Cycle, Garbage, Hop};
+use leakline_steps::classify::STANDARD_LIBRARY;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
@@ -64,7 +65,7 @@ pub(crate) fn find(heap: &Heap<'_, impl Object>, setting: &Setting<'_>) -> Optio
         (!edges.is_empty()).then(|| Cycle { links: shown.map(|&edge| names::link(heap, edge)).collect(), line });
     let file_of_class =
         |edge: &Edge| heap.program.module(&heap[edge.to].object?.kind_module()?)?.item("__file__")?.text();
-    let is_librarys = |file: &String| setting.origins.library(file).is_some();
+    let is_librarys = |file: &String| setting.origins.library(file).is_some_and(|it| it != STANDARD_LIBRARY);
     let short = if edges.len() <= 4 * LONGEST_SHOWN { &edges[..] } else { &[] };
     let kind = |edge: &Edge| Some(heap[edge.to].object?.kind_address());
     let is_object =

@@ -20,6 +20,7 @@ pub(super) struct Gauges {
     budget: Budget,
     taken: u64,
     last: u64,
+    outside_allocators: u64,
     inherited: Option<Inherited>,
     before_copies: Option<Arc<Sharing>>,
 }
@@ -42,7 +43,7 @@ impl Gauges {
     pub(super) fn new(forked: bool, investigations: u64) -> Self {
         let allowance = LEAST_ALLOWANCE + if forked { investigations / 6 } else { 0 };
         let budget = Budget { start: micros(), allowance, share: 500, spent: 0 };
-        Self { forked, budget, taken: 0, last: 0, inherited: None, before_copies: None }
+        Self { forked, budget, taken: 0, last: 0, outside_allocators: 0, inherited: None, before_copies: None }
     }
 
     pub(super) fn withdraw_allowance(&mut self) {
@@ -99,6 +100,9 @@ impl Ledger {
             devices: self.devices.clone(),
             turns_left: Thread::with_current(|thread| self.stacks.current.turns_left(thread?)),
         };
+        let accounted = gauge.malloc.map(|(in_use, idle)| (in_use + idle + gauge.mapped.1) as i64 + gauge.arenas);
+        self.gauges.outside_allocators =
+            accounted.map_or(0, |accounted| (resident.anonymous as i64 - accounted).max(0) as u64);
         self.writer.record(&Record::Gauge(gauge));
         self.gauges.taken += 1;
         let seldom = self.gauges.taken % 16 == 4;
@@ -122,6 +126,11 @@ impl Ledger {
         let mappings: Vec<(&usize, &usize)> = self.mappings.iter().collect();
         let runs = mappings.chunk_by(|one, next| one.0 + one.1 == *next.0);
         runs.map(|run| resident_bytes(*run[0].0, run.iter().map(|mapping| mapping.1).sum())).sum()
+    }
+
+    /// At the last reading, the resident memory that no hook saw being asked for, as by a raw system call.
+    pub fn resident_outside_allocators(&self) -> u64 {
+        self.gauges.outside_allocators
     }
 
     /// Records what filled the highest peak, unless that has been done.

@@ -1,6 +1,6 @@
 //! Resident memory that grows though no live block does.
 
-use leakline_recording::{Gauge, HolderKind, Site};
+use leakline_recording::{Caught, Gauge, HolderKind, Site};
 
 use super::holder::Judged;
 use super::{Assessment, Reason, Rule, Source};
@@ -160,10 +160,17 @@ fn unaccounted<'a>(tracks: &Tracks<'_>, live_rate: f64) -> Option<Drift<'a>> {
     let thresholds = tracks.thresholds;
     // Below zero, it is a block that was allocated long ago and is only now being filled.
     let risen = risen(tracks, |gauge| Some(ledger::parts(gauge).unexplained.max(0) as f64))?;
+    // If one line brings in the pages at every step, less will do.
+    let has_line = tracks.process.stream.caught.iter().any(|it| it.key == Caught::MAPPED);
+    let is_plain = has_line && risen.rise.moves as f64 >= 2.0 * thresholds.steady_moves;
     let reasons = [
-        risen.small_if(tracks, thresholds.least_rate, thresholds.least_drift),
+        risen.small_if(
+            tracks,
+            thresholds.least_rate,
+            if is_plain { thresholds.least_from_outside } else { thresholds.least_drift },
+        ),
         (risen.rise.rate * thresholds.most_of < live_rate).then(|| risen.reason(Rule::InTheBooks)),
-        Some(risen.reason(Rule::NoCause)),
+        (!is_plain).then(|| risen.reason(Rule::NoCause)),
     ];
     Some(risen.judged(tracks, Part::Unaccounted, reasons))
 }

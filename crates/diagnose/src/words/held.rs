@@ -15,13 +15,12 @@ use crate::{books, facts};
 /// `family` are the holders of one cause, the largest first.
 pub(crate) fn cause<'a>(process: &'a Probed, tracks: &Tracks<'_>, family: &[&Judged<'_>]) -> Cause<'a> {
     let (first, track) = (family[0], family[0].track);
-    // Censuses may charge one growth to an object at one time, and to a part of it at another.
+    // Censuses may charge one growth to an object at one time, and at another to a part of it or by another path.
     let last_seen = |track: &HolderTrack<'_>| track.sightings().next_back().map(|it| it.0.investigation.micros);
     let is_alias = |other: &HolderTrack<'_>| {
         let (own, others) = (&track.holder.path, &other.holder.path);
-        own.hops.len() != others.hops.len()
-            && (own.leads_to(others) || others.leads_to(own))
-            && last_seen(other) != last_seen(track)
+        let is_nested = own.hops.len() != others.hops.len() && (own.leads_to(others) || others.leads_to(own));
+        (is_nested || other.holder.address == track.holder.address) && last_seen(other) != last_seen(track)
     };
     let apart = family.iter().filter(|it| !is_inside(track.holder, it.track.holder) && !is_alias(it.track));
     let rate = apart.map(|it| it.rate_in(first.space).max(0.0)).sum();

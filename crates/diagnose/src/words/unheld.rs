@@ -211,7 +211,12 @@ pub(crate) fn drift<'a>(process: &'a Probed, tracks: &Tracks<'_>, drift: &Drift<
             mapped(holder, &mut cause);
             cause
         }
-        Part::Unaccounted => return None,
+        Part::Unaccounted => {
+            let mut cause = Cause { collectable: None, ..new(Kind::Native) };
+            allocated_by(None, &mut cause);
+            mapped(None, &mut cause);
+            cause
+        }
     })
 }
 

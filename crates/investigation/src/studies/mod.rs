@@ -11,7 +11,7 @@ use leakline_ledger::{Books, Ledger};
 
 use self::closers::Closers;
 use self::handlers::Handlers;
-use self::pages::Pages;
+use self::pages::{Among, Pages};
 pub(crate) use self::study::Event;
 use self::study::Study;
 use self::takers::Takers;
@@ -32,7 +32,8 @@ pub(crate) struct Studies {
     /// The name of each that has begun, and of each that has found its answer.
     begun: Vec<String>,
     answered: Vec<String>,
-    resident_in_mappings: Option<u64>,
+    /// In mappings, and outside every allocator.
+    first_resident: Option<[u64; 2]>,
 }
 
 impl Studies {
@@ -45,15 +46,17 @@ impl Studies {
         let (leading, least) = (findings.suspects.first(), LEAST_PER_STEP * steps.max(1));
         let mut lost = findings.orphans.first().into_iter().chain(leading.and_then(|it| it.lost.as_ref()));
         let lost = lost.find(|it| it.orphans.bytes >= least.max(leading.map_or(0, |it| it.holder.growth as u64)));
-        let mapped = books.with(|ledger| ledger.resident_in_mappings()).unwrap_or(0);
-        let first = *self.resident_in_mappings.get_or_insert(mapped);
+        let now = books.with(|it| [it.resident_in_mappings(), it.resident_outside_allocators()]).unwrap_or_default();
+        let first = *self.first_resident.get_or_insert(now);
+        let has_risen = |&(at, _): &(usize, Among)| now[at] >= first[at] + LEAST_MAPPED;
+        let pages = [Among::Mappings, Among::All].into_iter().enumerate().find(has_risen).map(|(_, among)| among);
         let dispatching = books.with(|ledger| Ledger::dispatching_loop(ledger)).flatten();
         let garbage =
             findings.garbage.as_ref().filter(|it| it.garbage.bytes >= LEAST_GARBAGE && !it.kinds.classes.is_empty());
         let wanted: [Option<Box<dyn Study>>; 4] = [
             garbage.map(|it| Box::new(Closers::new(it.kinds.clone())) as _),
             lost.map(|it| Box::new(Takers::new(it.orphans.key(), it.kind)) as _),
-            (mapped >= first + LEAST_MAPPED).then(|| Box::new(Pages::default()) as _),
+            pages.map(|among| Box::new(Pages::new(among)) as _),
             dispatching.map(|it| Box::new(Handlers::new(it)) as _),
         ];
         for study in wanted.into_iter().flatten() {

@@ -3,6 +3,7 @@
 
 use leakline_ledger::Books;
 use leakline_recording::{Caught, Record};
+use leakline_system::process;
 use rustc_hash::FxHashMap;
 
 use super::study::{Event, Study};
@@ -26,14 +27,26 @@ struct Running {
     bytes: u64,
 }
 
-#[derive(Default)]
+/// Which pages are counted.
+#[derive(Clone, Copy)]
+pub(super) enum Among {
+    Mappings,
+    /// For an allocator whose mappings no hook has seen.
+    All,
+}
+
 pub(super) struct Pages {
+    among: Among,
     first_step: Option<u64>,
     running: Option<Running>,
     lines: FxHashMap<LineKey, Line>,
 }
 
 impl Pages {
+    pub(super) fn new(among: Among) -> Self {
+        Self { among, first_step: None, running: None, lines: FxHashMap::default() }
+    }
+
     fn leader(&self) -> Option<&Line> {
         self.lines.values().max_by_key(|line| line.bytes).filter(|line| line.bytes > 0)
     }
@@ -48,7 +61,11 @@ impl Study for Pages {
         if !event.is_users(0) {
             return true;
         }
-        let now = event.books.with(|ledger| ledger.resident_in_mappings()).unwrap_or(0);
+        let now = match self.among {
+            Among::Mappings => event.books.with(|ledger| ledger.resident_in_mappings()),
+            Among::All => process::resident(std::process::id(), false).map(|resident| resident.anonymous),
+        };
+        let Some(now) = now else { return false };
         if let Some(Running { line, bytes }) = self.running.take() {
             self.lines.entry(line).and_modify(|line| line.bytes += now as i64 - bytes as i64);
         }
