@@ -8,6 +8,8 @@ from harness import assert_finding
 
 SOURCE = r"""
 #include <Python.h>
+#include <pthread.h>
+#include <semaphore.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
@@ -44,15 +46,29 @@ static PyObject *chain(PyObject *self, PyObject *earlier) {
 }
 
 static char *arena;
-static PyObject *start(PyObject *self, PyObject *nothing) {
+static void map_arena(void) {
     arena = mmap(NULL, 1 << 30, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     madvise(arena, 1 << 30, MADV_NOHUGEPAGE);
-    Py_RETURN_NONE;
 }
+static PyObject *start(PyObject *self, PyObject *nothing) { map_arena(); Py_RETURN_NONE; }
 static PyObject *read_group(PyObject *self, PyObject *nothing) {
     arena = (char *)memset(arena, 1, 400000) + 400000;
     Py_RETURN_NONE;
 }
+
+static sem_t asked, done;
+static void *reader(void *nothing) {
+    map_arena();
+    while (sem_wait(&asked) == 0) usleep(500), arena = (char *)memset(arena, 1, 400000) + 400000, sem_post(&done);
+    return NULL;
+}
+static PyObject *open_reader(PyObject *self, PyObject *nothing) {
+    pthread_t thread;
+    sem_init(&asked, 0, 0), sem_init(&done, 0, 0), pthread_create(&thread, NULL, reader, NULL);
+    Py_RETURN_NONE;
+}
+static PyObject *read_ahead(PyObject *self, PyObject *nothing) { sem_post(&asked); Py_RETURN_NONE; }
+static PyObject *read_now(PyObject *self, PyObject *nothing) { sem_post(&asked), sem_wait(&done); Py_RETURN_NONE; }
 
 static PyObject *instantiate(PyObject *self, PyObject *nothing) {
     long pages = syscall(SYS_mmap, 0L, 200000L, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1L, 0L);
@@ -63,7 +79,9 @@ static PyObject *instantiate(PyObject *self, PyObject *nothing) {
 static PyMethodDef methods[] = {
     {"search", search, METH_NOARGS}, {"measure", measure, METH_O}, {"encode", encode, METH_O},
     {"apply", apply, METH_O}, {"start", start, METH_NOARGS}, {"read_group", read_group, METH_NOARGS},
-    {"decode", decode, METH_O}, {"chain", chain, METH_O}, {"instantiate", instantiate, METH_NOARGS}, {NULL}};
+    {"decode", decode, METH_O}, {"chain", chain, METH_O}, {"instantiate", instantiate, METH_NOARGS},
+    {"open_reader", open_reader, METH_NOARGS}, {"read_ahead", read_ahead, METH_NOARGS},
+    {"read_now", read_now, METH_NOARGS}, {NULL}};
 static PyModuleDef module = {PyModuleDef_HEAD_INIT, "fast", NULL, -1, methods};
 PyMODINIT_FUNC PyInit_fast(void) { return PyModule_Create(&module); }
 """
@@ -173,6 +191,25 @@ def test_exceptions_that_are_never_released_have_the_line_that_raised_them(run):
             parse(bytes(100_000))
     """
     assert_finding(run(program, is_the_librarys=False).top, holder="ValueError", line="fast.decode", rate=100_000)
+
+
+@pytest.mark.parametrize(("call", "line"), [("read_now", "fast.read_now"), ("read_ahead", "fast.open_reader")])
+def test_pages_that_a_librarys_thread_brings_in_are_not_blamed_on_a_line_that_ran_meanwhile(run, call, line):
+    program = f"fast.open_reader()\nfor step in range(300):\n    fast.{call}()\n    total = sum(range(200_000))"
+    assert_finding(run(program).top, holder="fast.so", line=line, rate=400_000)
+
+
+def test_a_reference_is_followed_through_steps_that_run_many_of_pythons_own_lines(run):
+    result = run("""
+        import random
+
+        def route(tickets):
+            fast.encode(tickets[0])
+
+        for step in range(200):
+            route([" ".join(random.choices(["billing", "outages"], k=12_500))])
+    """)
+    assert_finding(result.top, holder="str", line="fast.encode", rate=100_000)
 
 
 def test_pages_that_no_hook_sees_have_the_line_that_brings_them_in(run):

@@ -1,5 +1,7 @@
 """Leaks that lie inside a library: whose fault they are, and which of the user's lines leads there."""
 
+import sys
+
 import pytest
 from harness import OUTPUT_BYTES, TRAINING, assert_finding
 
@@ -181,9 +183,21 @@ def test_a_librarys_hook_on_the_model_is_blamed_on_the_line_that_runs_it(project
             def save(self, module, inputs, output):
                 self.seen.append(output.detach())
     """
-    program = "recorder = store.Recorder(model[2])\nfor step in range(40):\n    train_step()"
+    program = """
+        class Whole(torch.nn.Module):
+            def forward(self, batch):
+                return model(batch)
+
+        @torch.no_grad()
+        def evaluate(whole):
+            for step in range(40):
+                scores = whole(torch.ones(256, 64))
+
+        recorder = store.Recorder(model[2])
+        evaluate(Whole())
+    """
     finding = only_finding(project.run(install(project, library), TRAINING, program))
-    assert_finding(finding, holder="recorder.seen", line="    train_step()", rate=OUTPUT_BYTES)
+    assert_finding(finding, holder="recorder.seen", line="scores = whole(", rate=OUTPUT_BYTES)
     assert "hook" in finding["why"]
 
 
@@ -317,3 +331,77 @@ def test_no_grad_does_not_reach_another_thread(project):
     """)
     assert_finding(only_finding(result), holder="scores", line="scores.append", rate=64 * 1088 * 4)
     assert "inside the function that the thread runs" in result.top["help"]
+
+
+def test_a_variable_that_keeps_its_own_frames_exception_closes_the_cycle(project):
+    library = """
+        def handle(endpoint):
+            failure = None
+            try:
+                endpoint()
+            except ValueError as error:
+                failure = error
+            return failure is None
+    """
+    program = """
+        def endpoint():
+            frames = bytearray(b"x") * 1_000_000
+            raise ValueError
+
+        for step in range(900):
+            store.handle(endpoint)
+    """
+    finding = only_finding(project.run(install(project, library), program))
+    assert_finding(finding, holder="failure", line="store.handle(endpoint)", rate=1_000_000)
+    assert "failure = error" in finding["library_location"]["source"]
+
+
+def test_streams_in_a_librarys_table_are_one_finding(project):
+    library = """
+        LOCKS = {}
+
+        def logger(stream):
+            LOCKS[stream] = object()
+    """
+    program = """
+        import io
+
+        for step in range(600):
+            stream = io.StringIO()
+            store.logger(stream)
+            for line in range(50):
+                stream.write(str(line).ljust(1000))
+            text = stream.getvalue()
+    """
+    if sys.version_info >= (3, 12):
+        pytest.skip("a StringIO keeps its text in a list only before Python 3.12")
+    finding = only_finding(project.run(install(project, library), program))
+    assert_finding(finding, holder="LOCKS", line="store.logger(stream)", rate=50_000)
+
+
+def test_a_library_with_no_native_code_is_not_said_to_lose_references(project):
+    library = """
+        import copy, functools, torch
+
+        class Strategy:
+            def __init__(self, prior):
+                self.prior = copy.deepcopy(prior)
+
+            def predict(self):
+                self.cache = self.prior(torch.ones(1000, 50))
+                self.cache.grad_fn.register_hook(functools.partial(Strategy.clear, self))
+
+            def clear(self, *gradients):
+                del self.cache
+    """
+    program = """
+        import torch
+
+        prior = torch.nn.Linear(50, 50)
+        for step in range(200):
+            strategy = store.Strategy(prior)
+            strategy.predict()
+    """
+    finding = project.run(install(project, library), program).top
+    assert_finding(finding, holder="Strategy", line="strategy.predict()")
+    assert "reference-count" not in finding["why"]

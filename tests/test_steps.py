@@ -218,3 +218,24 @@ def test_greenlets_do_not_hide_the_scripts_loop(project):
         main()
     """)
     assert_finding(result.top, holder="kept", line="kept.append", rate=100_000)
+
+
+def test_a_coroutines_loop_is_counted_though_its_work_is_done_in_other_tasks(project):
+    result = project.run("""
+        import asyncio
+
+        kept = []
+
+        async def job(done):
+            kept.append(bytearray(100_000))
+            done.put_nowait(None)
+
+        async def main():
+            done = asyncio.Queue()
+            for index in range(900):
+                asyncio.ensure_future(job(done))
+                await done.get()
+
+        asyncio.run(main())
+    """)
+    assert_finding(result.top, holder="kept", line="kept.append", rate=100_000)

@@ -1,72 +1,14 @@
-//! Which holders are one cause, which line to change, and what the proof showed.
+//! Which line to change, whose it is, and what the proof showed.
 
-use leakline_recording::{
-    Caught, Frame, Holder, HolderKind, Investigation, Orphans, Root, Site, SiteTrace, Store, StoreKind,
-};
+use leakline_recording::{Caught, Frame, Orphans, Site, SiteTrace};
 use ruff_python_ast::visitor::{self, Visitor};
 use ruff_python_ast::{Expr, Stmt};
 
 use crate::assess::holder::Judged;
-use crate::assess::{Outcome, Rule};
 use crate::process::Probed;
-use crate::shape::Sample;
 use crate::step_loop::Window;
-use crate::tracks::{HolderTrack, Interval, Tracks, is_inside};
+use crate::tracks::{HolderTrack, Interval, Tracks};
 use crate::{Thresholds, facts};
-
-/// The holders of each cause, the largest first, or the collection that it is in. Those that are too small to
-/// matter alone may join one, or make one together.
-pub(crate) fn families<'a>(holders: &'a [Judged<'a>], thresholds: &Thresholds) -> Vec<Vec<&'a Judged<'a>>> {
-    let mut families: Vec<Vec<&Judged<'_>>> = Vec::new();
-    let is_only_small =
-        |it: &Judged<'_>| it.is_growing() && it.assessment.has(Rule::Small) && !it.assessment.has(Rule::HasBound);
-    for holder in holders.iter().filter(|it| it.assessment.outcome == Outcome::Leak || is_only_small(it)) {
-        match families.iter_mut().find(|family| family.iter().any(|member| is_related(member, holder))) {
-            Some(family) => family.push(holder),
-            None => families.push(vec![holder]),
-        }
-    }
-    families.retain(|family| {
-        let is_excused =
-            |it: &&Judged<'_>| it.assessment.reasons.iter().any(|it| ![Rule::Grows, Rule::Small].contains(&it.rule));
-        let apart = family.iter().filter(|it| !is_excused(it) && !is_inside(family[0].track.holder, it.track.holder));
-        let (rate, growth) = apart.fold((0.0, 0.0), |(rate, growth), it| (rate + it.rate(), growth + it.growth));
-        let matters_together = rate >= thresholds.least_rate && growth >= thresholds.least_unheld;
-        matters_together || family.iter().any(|it| it.assessment.outcome == Outcome::Leak)
-    });
-    for family in &mut families {
-        let outermost = family.iter().rposition(|it| {
-            is_inside(it.track.holder, family[0].track.holder) && it.rate() * thresholds.same_rate >= family[0].rate()
-        });
-        family[..=outermost.unwrap_or(0)].rotate_right(1);
-    }
-    families
-}
-
-fn is_related(one: &Judged<'_>, other: &Judged<'_>) -> bool {
-    let (first, second) = (one.track.holder, other.track.holder);
-    let lock_step = first.owner == second.owner && first.items_added == second.items_added;
-    let line = |it: &Judged<'_>| it.track.caught.map(|caught| (caught.stack[0].file.clone(), caught.stack[0].line));
-    let shares = |one: &Holder, other: &Holder| one.also.iter().any(|path| path.hops == other.path.hops);
-    // Native code keeps the Python side of the tensors that a graph has saved.
-    let shadows =
-        |graph: &Holder, native: &Holder| native.kind == HolderKind::Native && graph.graph_growth > native.growth;
-    let entry = |it: &Judged<'_>| {
-        let user = &it.track.caught?.stack[0];
-        Some((owner(it.track)?.to_owned(), user.file.clone(), user.function.clone(), it.track.holder.items_added))
-    };
-    match line(one).zip(line(other)) {
-        _ if first.address != 0 && first.address == second.address => true,
-        // One function feeds two of a library's objects alike.
-        _ if entry(one).is_some() && entry(one) == entry(other) => true,
-        _ if is_inside(first, second) || is_inside(second, first) || shadows(first, second) => true,
-        _ if [first.kind, second.kind].contains(&HolderKind::Threads) => first.path.root == second.path.root,
-        Some(((file, line), (other_file, other_line))) => {
-            file == other_file && line.abs_diff(other_line) <= u32::from(lock_step)
-        }
-        None => lock_step || shares(first, second) || shares(second, first) || first.path.leads_to(&second.path),
-    }
-}
 
 /// The line to change, and the other side's if a library is involved.
 pub(crate) enum Line<'a> {
@@ -127,16 +69,14 @@ pub(crate) fn line<'a>(process: &Probed, track: &HolderTrack<'a>) -> Option<Line
     })
 }
 
-/// If PyTorch has called a hook that `package` put on the user's model: the line that runs the model, in the function
-/// whose variable has the hook's owner.
+/// If PyTorch has called a hook that `package` put on the user's model: the line that runs the model.
 pub(crate) fn under_hook<'a>(track: &HolderTrack<'_>, caught: &'a Caught, package: &str) -> Option<&'a Frame> {
-    let (holder, frames) = (track.holder, &caught.trace.frames);
-    let below_user = &frames[frames.iter().rposition(|frame| frame.library.is_none())? + 1..];
-    let is_hook = package != "torch" && below_user.first()?.library.as_deref() == Some("torch");
-    let function = if let Root::Frame { function, .. } = &holder.path.root { function } else { "<module>" };
-    frames
-        .iter()
-        .find(|frame| frame.function == function && frame.library.is_none() && is_hook && holder.is_in_users_reach)
+    let frames = &caught.trace.frames;
+    let innermost = frames.iter().rposition(|frame| frame.library.is_none())?;
+    let is_torch = |frame: &Frame| frame.library.as_deref() == Some("torch");
+    (package != "torch" && is_torch(frames.get(innermost + 1)?) && track.holder.is_in_users_reach).then_some(())?;
+    let model = frames.iter().position(|frame| is_torch(frame) && frame.function.ends_with("_call_impl"));
+    users_frame(&frames[..model.unwrap_or(frames.len())])
 }
 
 /// The innermost of the user's, among frames that have the outermost first.
@@ -176,17 +116,6 @@ pub(crate) fn taker<'a>(process: &'a Probed, orphans: &Orphans) -> Option<&'a Ca
     process.stream.caught.iter().rfind(|it| it.key == orphans.key())
 }
 
-/// What `torch.compile` had made by the last census, if it went on recompiling until then, and how much at each step.
-pub(crate) fn recompiles<'a>(tracks: &Tracks<'a>, window: Window) -> Option<(&'a Store, f64)> {
-    let mut seen = tracks.comparisons(window).filter_map(|it| {
-        Some((tracks.process.step_at(it.micros), it.stores.iter().find(|store| store.kind == StoreKind::Recompiles)?))
-    });
-    let ((first_step, first), (last_step, last)) = seen.next().zip(seen.next_back())?;
-    let goes_on = last.entries > seen.next_back().map_or(first, |(_, store)| store).entries;
-    let added = last.entries as f64 - first.entries as f64;
-    (goes_on && added >= tracks.thresholds.least_moves).then(|| (last, added / (last_step - first_step).max(1.0)))
-}
-
 /// A release that freed most of what a holder had gained by then.
 pub(crate) struct Proven<'a> {
     pub(crate) interval: &'a Interval<'a>,
@@ -202,40 +131,6 @@ pub(crate) fn proof<'a>(judged: &Judged<'a>, thresholds: &Thresholds) -> Option<
         Some(Proven { interval, bytes, share: bytes / (judged.rate() * (interval.to - judged.since)).max(1.0) })
     });
     proofs.filter(|it| it.share >= thresholds.most_of).max_by(|one, other| one.bytes.total_cmp(&other.bytes))
-}
-
-/// One of PyTorch's own stores, with the investigation that shows it to have growth of `rate` that no variable holds.
-pub(crate) fn store<'a>(
-    tracks: &Tracks<'a>,
-    window: Window,
-    rate: f64,
-    is_by_torch: bool,
-) -> Option<(&'a Investigation, &'a Store)> {
-    let comparisons = tracks.comparisons(window);
-    comparisons.clone().rev().find_map(|investigation| {
-        let steps = tracks.process.step_at(investigation.micros) - tracks.process.step_at(window.from);
-        let gained = rate * steps.max(tracks.thresholds.least_moves);
-        let store = investigation.stores.iter().find(|store| match store.kind {
-            StoreKind::Autocast => store.freed.total() as f64 > gained * tracks.thresholds.most_of,
-            // Its events cannot be released, so it must have been on throughout, with PyTorch's own code allocating.
-            StoreKind::Recompiles => false,
-            StoreKind::Profiler => {
-                let on = comparisons.clone().filter(|it| it.stores.iter().any(|other| other.kind == store.kind));
-                is_by_torch && on.count() >= comparisons.clone().count().saturating_sub(1).max(2)
-            }
-        });
-        Some((investigation, store?))
-    })
-}
-
-/// How fast a store grew, by what emptying it freed at the first census and at the last.
-pub(crate) fn store_rate(tracks: &Tracks<'_>, window: Window, kind: StoreKind) -> Option<f64> {
-    let mut freed = tracks.comparisons(window).filter_map(|it| {
-        let store = it.stores.iter().find(|store| store.kind == kind)?;
-        Some(Sample { step: tracks.process.step_at(it.micros), value: store.freed.total() as f64 })
-    });
-    let (first, last) = freed.next().zip(freed.next_back())?;
-    Some((last.value - first.value) / (last.step - first.step).max(1.0))
 }
 
 /// Whether the line that was seen to change a holder also reads it, as in `seen = torch.cat([seen, new])`.

@@ -11,7 +11,7 @@ use crate::judge::Cause;
 use crate::process::Probed;
 use crate::space::Space;
 use crate::tracks::Tracks;
-use crate::{Thresholds, blame, books, facts, words};
+use crate::{Thresholds, blame, books, facts, stores, words};
 
 /// Takes the causes that `is_part` picks into the one at `at`, and returns where that is then.
 fn absorb<'a>(causes: &mut Vec<Cause<'a>>, at: usize, is_part: impl Fn(&Cause<'a>, &Cause<'a>) -> bool) -> usize {
@@ -81,7 +81,7 @@ pub(crate) fn join_recompiles(tracks: &Tracks<'_>, causes: &mut Vec<Cause<'_>>) 
         !cause.is_users && is_inner && matches!(cause.finding.kind, Kind::Object | Kind::Native | Kind::Cycle)
     };
     let at = largest(causes, is_compilers)?;
-    let (store, per_step) = blame::recompiles(tracks, causes[at].window)?;
+    let (store, per_step) = stores::recompiles(tracks, causes[at].window)?;
     let at = absorb(causes, at, |_, part| is_compilers(part));
     let sites = books::site_rates(tracks, causes[at].window, causes[at].space);
     let call = sites.iter().filter_map(|it| it.site.stack.first()).find(|frame| frame.library.is_none());

@@ -10,7 +10,7 @@ use crate::rounds::Round;
 use crate::space::Space;
 use crate::step_loop::Window;
 use crate::tracks::Tracks;
-use crate::{Settings, blame, books, causes, words};
+use crate::{Settings, books, causes, families, words};
 
 /// A finding, with what is needed to merge it with others and to forecast from it. Rates are for its process's steps.
 pub(crate) struct Cause<'a> {
@@ -121,7 +121,7 @@ pub(crate) fn process<'a>(process: &'a Probed, settings: &'a Settings) -> Judgem
     let resources: Vec<_> = resources.into_iter().flatten().collect();
 
     let (is_leak, is_doubt) = (|it: Outcome| it == Outcome::Leak, |it: Outcome| it == Outcome::Undecided);
-    let mut causes: Vec<Cause<'a>> = blame::families(holders, tracks.thresholds)
+    let mut causes: Vec<Cause<'a>> = families::of(holders, tracks.thresholds)
         .iter()
         .map(|family| words::held::cause(process, tracks, family))
         .collect();

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use leakline_recording::{Callback, Cycle, Garbage, Hop};
+use leakline_recording::{Callback, Cycle, Frame, Garbage, Hop};
 use leakline_steps::classify::STANDARD_LIBRARY;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
@@ -24,12 +24,20 @@ pub struct CycleKinds {
     pub classes: Vec<usize>,
 }
 
+/// A variable on the cycle, in a frame that an exception has passed through.
+#[derive(Serialize, Deserialize)]
+pub struct KeptException {
+    pub variable: String,
+    pub passed: Frame,
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct FoundGarbage {
     pub garbage: Garbage,
     pub site: Option<SiteId>,
     /// The attributes on the cycle. The line that assigns one closes it.
     pub attributes: Vec<String>,
+    pub kept_exception: Option<KeptException>,
     pub kinds: CycleKinds,
     /// The libraries' files that define the classes on the cycle.
     pub library_files: Vec<String>,
@@ -58,6 +66,10 @@ pub(crate) fn find(heap: &Heap<'_, impl Object>, setting: &Setting<'_>) -> Optio
         Some(Hop::Name(name)) => Some(name),
         _ => None,
     };
+    let kept_exception = edges.iter().zip(edges.iter().cycle().skip(1)).find_map(|(to_frame, from_frame)| {
+        heap[to_frame.to].object?.kept_function()?;
+        Some(KeptException { passed: heap[to_frame.from].object?.raised_at()?, variable: attribute(from_frame)? })
+    });
     // An attribute that holds a collection is assigned while that is still empty, which closes nothing.
     let (indirect, direct): (Vec<Edge>, Vec<Edge>) = edges.iter().partition(|edge| heap[edge.to].class.is_collection());
     let shown = edges.iter().filter(|edge| !names::is_plumbing(heap, edge.to)).take(LONGEST_SHOWN);
@@ -76,6 +88,7 @@ pub(crate) fn find(heap: &Heap<'_, impl Object>, setting: &Setting<'_>) -> Optio
     };
     Some(FoundGarbage {
         kinds,
+        kept_exception,
         library_function: librarys.into_iter().next(),
         library_files: short.iter().filter_map(file_of_class).filter(is_librarys).collect(),
         garbage: Garbage { bytes, cycle, collector_off: setting.collector_off, ..Garbage::default() },

@@ -90,7 +90,7 @@ fn reach_on_stacks<O: Object>(walker: &mut Walker<'_, O>, held: &FxHashMap<usize
 fn reach_unreported<O: Object>(walker: &mut Walker<'_, O>, held: &FxHashMap<usize, O>) {
     for owner in 1..walker.heap.nodes.len() as NodeId {
         let node = walker.heap[owner];
-        let may_hide = node.user && matches!(node.class, Class::Instance | Class::Opaque);
+        let may_hide = matches!(node.class, Class::Instance | Class::Opaque);
         for &object in node.object.filter(|_| may_hide).into_iter().flat_map(O::words).filter_map(|it| held.get(&it)) {
             if ["list", "dict"].contains(&object.kind_name().as_str()) {
                 walker.reach(owner, UNREPORTED, object);

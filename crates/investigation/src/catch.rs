@@ -57,7 +57,7 @@ pub struct Catcher {
     /// The keys of the holders whose line is known.
     caught: Vec<String>,
     long_traces: u32,
-    studies: Studies,
+    pub(crate) studies: Studies,
 }
 
 impl Catcher {

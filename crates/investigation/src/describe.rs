@@ -68,7 +68,10 @@ pub(crate) fn describe(census: Census, books: &Books, origins: &Origins, record:
                 let (files, function) = (&found.library_files, found.library_function.as_ref());
                 let stored = function.and_then(|it| source::mention(files, &it.name, Use::Stored, Some(&it.defined)));
                 let assigned = |name: &String| source::mention(files, name, Use::Assigned, None);
-                let line = stored.or_else(|| found.attributes.iter().rev().find_map(assigned));
+                let bound = found.kept_exception.as_ref().and_then(|it| {
+                    source::mention(std::slice::from_ref(&it.passed.file), &it.variable, Use::Bound, Some(&it.passed))
+                });
+                let line = bound.or(stored).or_else(|| found.attributes.iter().rev().find_map(assigned));
                 cycle.line = line.map(|line| Frame { library: origins.library(&line.file).map(str::to_owned), ..line });
             }
             source::fill(&mut cycle.line);

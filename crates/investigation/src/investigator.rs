@@ -91,6 +91,7 @@ impl Investigator {
 
     /// Does what is due at a safe point.
     pub fn advance(&mut self, gil: Gil<'_>) -> Option<()> {
+        self.catcher.studies.interrupt();
         let (start, ticks) = (micros(), self.books.with(|ledger| ledger.pace.ticks())?);
         self.goes_on = true;
         if !self.has_seen_a_model && self.books.with(|ledger| ledger.pace.has_run_a_model)? {

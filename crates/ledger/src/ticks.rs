@@ -85,7 +85,9 @@ impl Ledger {
                     if begins && was_waiting && position == begun && counts_idle_turns {
                         self.tick(active.id);
                     }
-                    if ready || (unseen && !self.loops.computes(active.id)) {
+                    // A coroutine that only starts other tasks has no operator to wait for, and is soon off the stack.
+                    let only_delegates = self.loops.is_dispatched(active.id) && !self.loops[active.id].is_often_busy();
+                    if ready || only_delegates || (unseen && !self.loops.computes(active.id)) {
                         self.tick(active.id);
                     } else {
                         self.stacks.current.pending = Some(active.id);

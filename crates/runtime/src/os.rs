@@ -135,6 +135,33 @@ pub fn resident_bytes(start: usize, size: usize) -> u64 {
     (pages.iter().filter(|&&page| page & 1 == 1).count() * crate::arch::PAGE) as u64
 }
 
+/// What the kernel has counted so far.
+#[derive(Clone, Copy)]
+pub struct Activity {
+    /// The times that the calling thread has stopped to wait.
+    pub waits: i64,
+    /// The times that it had to make way for another.
+    pub preemptions: i64,
+    /// The page faults of the process's other threads.
+    pub faults_elsewhere: i64,
+}
+
+pub fn activity() -> Activity {
+    let [thread, process] = [libc::RUSAGE_THREAD, libc::RUSAGE_SELF].map(|who| {
+        // SAFETY: the structure has only integers, and the kernel writes nothing but it.
+        unsafe {
+            let mut usage: libc::rusage = std::mem::zeroed();
+            libc::getrusage(who, &raw mut usage);
+            usage
+        }
+    });
+    Activity {
+        waits: thread.ru_nvcsw,
+        preemptions: thread.ru_nivcsw,
+        faults_elsewhere: process.ru_minflt - thread.ru_minflt,
+    }
+}
+
 /// The address of a function that only some versions have, or zero. This takes the loader's lock.
 pub(crate) fn symbol(name: &CStr) -> usize {
     // SAFETY: the name is a C string. A failure's message is taken away, or the program's next `dlerror` would get it.

@@ -47,6 +47,8 @@ pub fn to_decorator(frame: &mut Frame, word: &str) {
 pub enum Use {
     /// As an attribute.
     Assigned,
+    /// As a variable, to anything but None.
+    Bound,
     Indexed,
     /// As a function.
     Called,
@@ -63,6 +65,9 @@ impl Use {
         is_whole
             && match self {
                 Self::Assigned => is_attribute && next.starts_with('=') && !next.starts_with("=="),
+                Self::Bound => {
+                    before.trim().is_empty() && next.strip_prefix("= ").is_some_and(|value| value.trim() != "None")
+                }
                 Self::Indexed => is_attribute && next.starts_with('['),
                 Self::Called => !is_declaration && next.starts_with('('),
                 Self::Stored => before.ends_with(" = ") && next.is_empty(),

@@ -5,13 +5,13 @@ use leakline_report::{Hop, Kind, units};
 
 use super::advice::Words;
 use super::{SELDOM, bytes};
-use crate::blame;
 use crate::judge::Cause;
+use crate::stores;
 use crate::tracks::Tracks;
 
 /// Puts one of PyTorch's own stores in the place of "native code", if the evidence points to one.
 pub(super) fn name_store(tracks: &Tracks<'_>, is_by_torch: bool, cause: &mut Cause<'_>) {
-    let Some((investigation, store)) = blame::store(tracks, cause.window, cause.rate, is_by_torch) else { return };
+    let Some((investigation, store)) = stores::growing(tracks, cause.window, cause.rate, is_by_torch) else { return };
     let (holder, label, why, help) = match store.kind {
         StoreKind::Autocast => (
             "autocast's cache of casts",
@@ -27,7 +27,7 @@ pub(super) fn name_store(tracks: &Tracks<'_>, is_by_torch: bool, cause: &mut Cau
         ),
         StoreKind::Recompiles => return,
     };
-    cause.rate = cause.rate.max(blame::store_rate(tracks, cause.window, store.kind).unwrap_or(0.0));
+    cause.rate = cause.rate.max(stores::rate(tracks, cause.window, store.kind).unwrap_or(0.0));
     let (process, finding) = (cause.process, &mut cause.finding);
     if let Some(line) = &store.line {
         (finding.location, finding.label) = (Some(process.locate(line)), Some(label.to_owned()));

@@ -76,6 +76,10 @@ impl Studies {
         }
     }
 
+    pub(crate) fn interrupt(&mut self) {
+        self.running.iter_mut().for_each(|study| study.interrupt());
+    }
+
     pub(crate) fn spend(&mut self, micros: u64, books: &Books) {
         self.micros += micros;
         if self.micros >= MOST_MICROS {
@@ -90,7 +94,9 @@ impl Studies {
     }
 
     fn conclude(&mut self, mut study: Box<dyn Study>, books: &Books) {
-        if let Some(record) = study.answer(books) {
+        let answer = study.answer(books);
+        log::info!("the study of {} took {} µs; answered: {}", study.name(), self.micros, answer.is_some());
+        if let Some(record) = answer {
             self.answered.push(study.name());
             books.with(|ledger| ledger.write(&record));
         }

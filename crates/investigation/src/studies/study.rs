@@ -41,6 +41,8 @@ pub(super) trait Study: Send {
     fn name(&self) -> String;
     /// Says whether to go on.
     fn follow(&mut self, event: &Event<'_>) -> bool;
+    /// The probe has held the program up in the middle of a line.
+    fn interrupt(&mut self) {}
     /// What it has found, when it has ended or its time is up.
     fn answer(&mut self, books: &Books) -> Option<Record>;
 }

@@ -4,7 +4,7 @@
 //! the references that are in sight. If more are missing afterwards, the object is followed. The line is the one if
 //! that object is still alive some steps later, with no more references than were missing.
 
-use leakline_heap::file_of;
+use leakline_heap::{Object, Program, file_of};
 use leakline_ledger::Books;
 use leakline_recording::{Caught, Record};
 use leakline_runtime::listener::TraceEvent;
@@ -60,6 +60,8 @@ pub(super) struct Takers {
     idle: FxHashMap<(usize, u32), u8>,
     /// Whether each function is worth examining, by its code's address.
     functions: FxHashMap<usize, bool>,
+    /// The packages whose extension modules are loaded.
+    extended: Option<Vec<String>>,
     open: Vec<Open>,
     /// In the order in which they ended, so that a line comes before those that call it.
     suspects: Vec<Suspect>,
@@ -70,7 +72,7 @@ pub(super) struct Takers {
 impl Takers {
     pub(super) fn new(key: String, kind: usize) -> Self {
         let (idle, functions, open, suspects, found) = Default::default();
-        Self { key, kind, idle, functions, open, suspects, takings: 0, found }
+        Self { key, kind, idle, functions, extended: None, open, suspects, takings: 0, found }
     }
 
     fn examine(&mut self, scope: &Scope, event: &Event<'_>) -> Option<()> {
@@ -135,9 +137,21 @@ impl Takers {
         let line = stack.trace.frames.last()?;
         let named = package_on_line(scope, event.books, event.origins, line.source.as_deref()?);
         // A line of the user's that calls no library has only put the object somewhere out of sight.
-        stack.extension = Some(named.or_else(|| line.library.clone())?);
+        stack.extension =
+            Some(named.or_else(|| line.library.clone()).filter(|it| self.may_lose_count(it, scope, event))?);
         self.suspects.push(Suspect { place: ended.place, stack, taken: vec![taken] });
         Some(())
+    }
+
+    /// Python code cannot, so the package must have an extension module: its own, or one like `pydantic_core`.
+    fn may_lose_count(&mut self, package: &str, scope: &Scope, event: &Event<'_>) -> bool {
+        let extended = self.extended.get_or_insert_with(|| {
+            let modules = Paused::without_torch(scope, event.books).modules();
+            let files = modules.into_iter().filter_map(|module| module.attributes()?.item("__file__")?.text());
+            let binaries = files.filter(|file| file.ends_with(".so"));
+            binaries.filter_map(|file| Some(event.origins.library(&file)?.trim_start_matches('_').to_owned())).collect()
+        });
+        extended.iter().any(|it| it.starts_with(package.trim_start_matches('_')))
     }
 
     /// Drops each line that has given back what it took.
@@ -158,7 +172,11 @@ impl Study for Takers {
     }
 
     fn follow(&mut self, event: &Event<'_>) -> bool {
-        // A freed object's address is soon another's, so each is looked at on every line.
+        // Most of a step's lines may be Python's or PyTorch's own, and must cost little.
+        if event.kind == TraceEvent::Other && self.functions.get(&event.place.code) == Some(&false) {
+            return true;
+        }
+        // A freed object's address is soon another's, so each is looked at on all the other lines.
         let kind = self.kind;
         self.clear(|taken| references(taken.address, kind).is_none());
         python::scope(event.gil, |scope| self.examine(scope, event));
