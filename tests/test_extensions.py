@@ -212,6 +212,17 @@ def test_a_reference_is_followed_through_steps_that_run_many_of_pythons_own_line
     assert_finding(result.top, holder="str", line="fast.encode", rate=100_000)
 
 
+def test_an_allocator_that_takes_much_in_a_few_large_stretches_is_not_healthy(run):
+    program = """
+        fast.start()
+        for step in range(120):
+            batch = bytearray(100_000)
+            if step % 20 == 10:
+                groups = [fast.read_group() for _ in range(80)]
+    """
+    assert_finding(run(program).top, holder="fast.so", line="fast.", rate=1_600_000)
+
+
 def test_pages_that_no_hook_sees_have_the_line_that_brings_them_in(run):
     program = "for step in range(250):\n    batch = bytearray(100_000)\n    fast.instantiate()"
     assert_finding(run(program, is_the_librarys=False).top, holder="native", line="fast.instantiate", rate=200_000)

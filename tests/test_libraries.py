@@ -333,14 +333,15 @@ def test_no_grad_does_not_reach_another_thread(project):
     assert "inside the function that the thread runs" in result.top["help"]
 
 
-def test_a_variable_that_keeps_its_own_frames_exception_closes_the_cycle(project):
-    library = """
+@pytest.mark.parametrize("binding", ["failure = error", "failure, kind = error, type(error)"])
+def test_a_variable_that_keeps_its_own_frames_exception_closes_the_cycle(project, binding):
+    library = f"""
         def handle(endpoint):
             failure = None
             try:
                 endpoint()
             except ValueError as error:
-                failure = error
+                {binding}
             return failure is None
     """
     program = """
@@ -353,7 +354,7 @@ def test_a_variable_that_keeps_its_own_frames_exception_closes_the_cycle(project
     """
     finding = only_finding(project.run(install(project, library), program))
     assert_finding(finding, holder="failure", line="store.handle(endpoint)", rate=1_000_000)
-    assert "failure = error" in finding["library_location"]["source"]
+    assert binding in finding["library_location"]["source"]
 
 
 def test_streams_in_a_librarys_table_are_one_finding(project):

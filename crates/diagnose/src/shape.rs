@@ -174,7 +174,9 @@ impl Classifier<'_> {
         if end - head.until < (level_share * (end - head.since)).max(level_waits * head.longest_wait) {
             return Shape::Growing(head);
         }
-        let tail = self.shape(&floor[at..]).growing().filter(|tail| tail.moves >= self.steady_moves);
+        // What follows a warm-up may be its last fits, but those do not outgrow it.
+        let goes_on = |tail: &Rise| tail.moves >= self.steady_moves || tail.growth > head.growth;
+        let tail = self.shape(&floor[at..]).growing().filter(goes_on);
         tail.map_or(Shape::Levelled(head), Shape::Growing)
     }
 

@@ -66,7 +66,9 @@ impl Use {
             && match self {
                 Self::Assigned => is_attribute && next.starts_with('=') && !next.starts_with("=="),
                 Self::Bound => {
-                    before.trim().is_empty() && next.strip_prefix("= ").is_some_and(|value| value.trim() != "None")
+                    let are_names = |text: &str| text.chars().all(|it| is_part_of_name(it) || ", ".contains(it));
+                    let is_target = |(others, value): (&str, &str)| are_names(others) && value.trim() != "None";
+                    are_names(before) && after.split_once(" = ").is_some_and(is_target)
                 }
                 Self::Indexed => is_attribute && next.starts_with('['),
                 Self::Called => !is_declaration && next.starts_with('('),

@@ -1,6 +1,6 @@
 //! Resident memory that grows though no live block does.
 
-use leakline_recording::{Caught, Gauge, HolderKind, Site};
+use leakline_recording::{Caught, Gauge, HolderKind, Investigation, Site};
 
 use super::holder::Judged;
 use super::{Assessment, Reason, Rule, Source};
@@ -112,7 +112,10 @@ fn mapped<'a>(tracks: &Tracks<'_>, holders: &'a [Judged<'a>], live_rate: f64) ->
     let keeps_its_objects =
         |it: &&Judged<'_>| it.is_growing() && facts::are_kin(it.track.holder.holds_from.as_deref(), package);
     let reasons = [
-        risen.small_if(tracks, thresholds.least_rate, thresholds.least_from_outside),
+        // An allocator takes large stretches at once, so its growth is always fitful.
+        risen
+            .small_if(tracks, thresholds.least_rate, thresholds.least_from_outside)
+            .filter(|_| risen.rise.growth < thresholds.least_drift || risen.rise.rate < thresholds.least_rate),
         // One buffer that is being filled has its ceiling. A library's allocator maps another when that is full.
         (newly_mapped < risen.rise.growth * thresholds.most_of && package.is_none_or(|it| it == "torch"))
             .then(|| risen.reason(Rule::HasBound)),
@@ -124,7 +127,8 @@ fn mapped<'a>(tracks: &Tracks<'_>, holders: &'a [Judged<'a>], live_rate: f64) ->
 /// The site that has mapped the most: during `window`, or else before it.
 pub(crate) fn mapper<'a>(tracks: &Tracks<'a>, window: Window) -> Option<&'a Site> {
     let all = tracks.process.stream.investigations.iter();
-    let sites = all.flat_map(|it| it.sites.iter().map(move |site| (it.since >= Some(window.from), site)));
+    let overlaps = |it: &Investigation| it.since.is_some() && it.micros >= window.from;
+    let sites = all.flat_map(|it| it.sites.iter().map(move |site| (overlaps(it), site)));
     let mapping = sites.filter(|(_, site)| site.is_mapped && site.bytes > 0);
     Some(mapping.max_by_key(|&(is_during, site)| (is_during, site.bytes))?.1)
 }

@@ -63,3 +63,20 @@ fn a_buffer_that_fills_has_levelled_and_a_pause_near_the_end_has_not() {
     assert!(matches!(at(0..240, |step| step.min(100) * 450_000), Shape::Levelled(rise) if rise.until as i32 == 100));
     assert_eq!(leak(200, |step| step.min(170) * 5000 + step), Some(5001));
 }
+
+#[test]
+fn a_few_late_stairs_that_outgrow_the_first_rise_are_growth() {
+    // An allocator that reads ahead, in MiB. Its second and third large stairs fell between two readings.
+    let steps = [
+        2, 10, 20, 30, 35, 38, 41, 44, 47, 50, 54, 58, 62, 66, 76, 87, 93, 99, 106, 113, 121, 138, 147, 157, 167, 178,
+        190,
+    ];
+    let sizes = [
+        0, 0, 0, 0, 0, 4, 31, 31, 35, 35, 35, 40, 121, 121, 121, 121, 121, 125, 153, 153, 185, 185, 216, 216, 236, 265,
+        265,
+    ];
+    let sample = |(step, size): (i32, i32)| Sample { step: step.into(), value: size.into() };
+    let samples: Vec<Sample> = steps.into_iter().zip(sizes).map(sample).collect();
+    let shape = Shape::of(&samples, Density::Dense, &Thresholds::default());
+    assert!(shape.growing().is_some_and(|rise| rise.growth > 100.0), "{shape:?}");
+}

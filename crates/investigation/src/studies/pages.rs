@@ -31,6 +31,8 @@ impl Gained {
 
 struct Line {
     gained: Gained,
+    /// What other threads brought in while it ran.
+    beside: i64,
     stack: Caught,
 }
 
@@ -88,7 +90,12 @@ impl Pages {
 
     fn leader(&self) -> Option<&Line> {
         let leader = self.lines.values().max_by_key(|line| line.gained.bytes)?;
-        (leader.gained.rises >= LEAST_RISES && leader.gained.bytes * 2 > self.gained.bytes.max(0)).then_some(leader)
+        // If pages also come in beside other lines, a thread works ahead, and the leader has only waited for a lock.
+        let beside_others = self.lines.values().map(|line| line.beside).sum::<i64>() - leader.beside;
+        (leader.gained.rises >= LEAST_RISES
+            && beside_others * 16 < leader.gained.bytes
+            && leader.gained.bytes * 2 > self.gained.bytes.max(0))
+        .then_some(leader)
     }
 }
 
@@ -116,17 +123,21 @@ impl Study for Pages {
         if let Some(Running { line, began }) = self.running.take() {
             let gained = now.bytes - began.bytes;
             self.gained.add(gained);
-            if !now.has_stood_by_since(&began) {
-                self.lines.entry(line).and_modify(|line| line.gained.add(gained));
+            match self.lines.get_mut(&line) {
+                Some(line) if now.has_stood_by_since(&began) => line.beside += gained,
+                Some(line) => line.gained.add(gained),
+                None => {}
             }
         }
         // After a return, the line that goes on is the nearest caller's.
         let height = (usize::from(event.kind.is_return())..).take(MOST_FRAMES).find(|&it| event.is_users(it));
         if let Some((height, frame)) = height.and_then(|height| Some((height, event.thread.frames().nth(height)?))) {
             let line = (frame.place().code, frame.line());
-            self.lines
-                .entry(line)
-                .or_insert_with(|| Line { gained: Gained::default(), stack: event.stack_at(height, frame.place()) });
+            self.lines.entry(line).or_insert_with(|| Line {
+                gained: Gained::default(),
+                beside: 0,
+                stack: event.stack_at(height, frame.place()),
+            });
             self.running = Some(Running { line, began: now });
         }
         let steps = event.steps() - *self.first_step.get_or_insert_with(|| event.steps());
