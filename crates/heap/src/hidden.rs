@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 use crate::classes::Class;
 use crate::program::Object;
 use crate::tree::Origin;
-use crate::walk::{Walker, scaled};
+use crate::walk::{LARGE_LEAF, Walker, scaled};
 
 /// Pointers are followed through this many small structures, of this many bytes at most.
 const DEEPEST: u8 = 2;
@@ -37,14 +37,14 @@ pub(crate) fn add_native_blocks<O: Object>(walker: &mut Walker<'_, O>) {
             let header = word.checked_sub(8).filter(|_| word.is_multiple_of(16)).and_then(|at| program.heap_word(at));
             let Some(size) = header.map(|header| header & !7) else { continue };
             // A `BytesIO` keeps its data in a string of bytes, which is known by its header even if no sample fell on it.
-            let string = (size > LARGEST_STRUCTURE && next <= own_words)
-                .then(|| program.object_at(word, &|kind| walker.sorts.is_leaf(kind)));
-            if string
-                .flatten()
-                .is_some_and(|it| it.references() == 1 && node.object.is_some_and(|owner| !refers_to(owner, word)))
-            {
-                let bytes = if walker.counted.insert(word) { size as u64 } else { 0 };
-                walker.heap.nodes[id].bytes += scaled(bytes, node.share);
+            let is_unmet = size > LARGEST_STRUCTURE && next <= own_words && !walker.seen.has(word);
+            let string = is_unmet.then(|| program.object_at(word, &|kind| walker.sorts.is_leaf(kind))).flatten();
+            if let Some(string) = string {
+                let bytes = walker.sorts.of(string).bytes(string);
+                // A small one may have been counted without a trace, through a variable of a generator.
+                if bytes >= LARGE_LEAF && string.references() == 1 && walker.counted.insert(word) {
+                    walker.heap.nodes[id].bytes += scaled(bytes.min(size as u64), node.share);
+                }
                 continue;
             }
             let block = (size > LARGEST_STRUCTURE).then(|| program.block(word)).flatten();
@@ -58,9 +58,4 @@ pub(crate) fn add_native_blocks<O: Object>(walker: &mut Walker<'_, O>) {
             }
         }
     }
-}
-
-/// Whether the walk has met the object at `address` through `owner`.
-fn refers_to(owner: impl Object, address: usize) -> bool {
-    !owner.referents_where(|referent, _| referent == address).is_empty()
 }

@@ -15,7 +15,7 @@ use crate::setting::Setting;
 use crate::tree::{BASE, Coverage, Edge, GRADIENT, Heap, Node, NodeId, Origin, Payload, ROOT};
 
 /// A leaf this large gets a node of its own, so that a growing string can be named.
-const LARGE_LEAF: u64 = 4096;
+pub(crate) const LARGE_LEAF: u64 = 4096;
 /// How many nodes are expanded at once, and how many objects ahead their referents are fetched.
 const BATCH: usize = 16;
 const AHEAD: usize = 12;

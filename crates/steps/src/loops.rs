@@ -327,8 +327,9 @@ impl Loops {
     /// With no model to go by: the loop that fetches batches, or else the outermost long loop over the user's code.
     fn choose_without_model(&self, id: LoopId, roles: &mut [Role]) -> bool {
         let entry = &self[id];
-        // One long loop in a coroutine is the program, and the event loop only runs it.
-        let tasks = entry.children.iter().filter(|&&child| self[child].lasting.moves() >= SHORT);
+        // One long loop in a coroutine is the program, and the event loop only runs it, unless other tasks do the work.
+        let is_the_program = |task: &Loop| task.lasting.moves() >= SHORT && 2 * task.blocks >= entry.blocks;
+        let tasks = entry.children.iter().filter(|&&child| is_the_program(&self[child]));
         if let Some(&task) = tasks.max_by_key(|&&child| self[child].lasting.moves()) {
             roles[task as usize] = Role::Step;
             return true;
@@ -340,9 +341,9 @@ impl Loops {
         let does_the_work = |&child: &LoopId| {
             let child = &self[child];
             let rounds = if entry.user { turns } else { entry.busy_turns };
-            // Many short bursts, or many calls of a function with a loop of its own, are batches and their items.
-            let most_items = if child.place.0 == entry.place.0 { SHORT } else { SHORT * SHORT };
-            let is_batch = entry.user && turns >= 2 * SHORT && child.turns <= most_items * turns;
+            // Many calls of a function with a loop of its own are batches and their items.
+            let is_called = entry.user && child.place.0 != entry.place.0;
+            let is_batch = is_called && turns >= 2 * SHORT && child.turns <= SHORT * SHORT * turns;
             !is_batch
                 && child.user
                 && child.busy_turns >= 2 * rounds
