@@ -137,7 +137,13 @@ impl<'a> Books<'a, '_> {
                 .filter_map(|it| it.track.sightings().map(|(_, holder)| holder.growth).max())
                 .map(|bytes| bytes as f64)
                 .sum();
-            error += swing / (rise.until - rise.since);
+            // The censuses may have missed the top of each tooth, which the line that allocates it has not.
+            let sites = tracks.sites.values().filter(|it| Space::of(it.site.memory) == self.space);
+            let teeth = sites.filter_map(|it| match self.site_shape(it.site) {
+                Shape::Periodic { swing } => Some(swing),
+                _ => None,
+            });
+            error += teeth.fold(swing, f64::max) / (rise.until - rise.since);
         }
         let rate = total.rate - explained;
         let growth = rate * rise.growth / rise.rate;
