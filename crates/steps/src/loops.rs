@@ -328,7 +328,8 @@ impl Loops {
     fn choose_without_model(&self, id: LoopId, roles: &mut [Role]) -> bool {
         let entry = &self[id];
         // One long loop in a coroutine is the program, and the event loop only runs it, unless other tasks do the work.
-        let is_the_program = |task: &Loop| task.lasting.moves() >= SHORT && 2 * task.blocks >= entry.blocks;
+        let is_the_program =
+            |task: &Loop| task.lasting.moves() >= SHORT && (task.is_often_busy() || 2 * task.blocks >= entry.blocks);
         let tasks = entry.children.iter().filter(|&&child| is_the_program(&self[child]));
         if let Some(&task) = tasks.max_by_key(|&&child| self[child].lasting.moves()) {
             roles[task as usize] = Role::Step;

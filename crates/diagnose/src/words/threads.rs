@@ -16,7 +16,7 @@ pub(crate) fn describe(threads: &Threads, cause: &mut Cause<'_>) {
         (finding.location, finding.called_from) = (Some(process.locate(line)), None);
         finding.label = Some("starts threads that never end".to_owned());
     }
-    if cause.holders.is_empty() {
+    if cause.holders.is_empty() || finding.holder.is_none() {
         let running = threads.target.as_ref().map(|target| format!(" that run {target}()")).unwrap_or_default();
         (finding.holder, finding.library_location, finding.proof) = (Some(format!("threads{running}")), None, None);
         (finding.stack, finding.native_stack) = Default::default();
