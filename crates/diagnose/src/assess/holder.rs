@@ -114,8 +114,32 @@ pub(crate) fn judge<'a>(tracks: &'a Tracks<'a>) -> Vec<Judged<'a>> {
             judged.assessment = Assessment::of(reasons, tracks.settings);
         }
     }
+    for at in 0..all.len() {
+        if let Some(reason) = borrows_its_rise(&all[at], &all, tracks) {
+            let reasons = all[at].assessment.reasons.iter().copied().chain([reason]).map(Some);
+            all[at].assessment = Assessment::of(reasons, tracks.settings);
+        }
+    }
     all.sort_by(|one, other| other.rate().total_cmp(&one.rate()));
     all
+}
+
+/// The floor's rate, if no series but the floor shows the holder to grow.
+fn rate_of_sole_floor(judged: &Judged<'_>) -> Option<f64> {
+    let series = judged.assessment.reasons.iter().filter_map(|reason| reason.series);
+    let rising: Vec<_> = series.filter_map(|(source, shape)| Some((source, shape.growing()?))).collect();
+    if let [(Source::Floor, rise)] = rising[..] { Some(rise.rate) } else { None }
+}
+
+/// The floor cannot vouch for a holder, such as a module imported late, with a rise that others are seen to make.
+fn borrows_its_rise(judged: &Judged<'_>, all: &[Judged<'_>], tracks: &Tracks<'_>) -> Option<Reason> {
+    let (floor_rate, window) = (rate_of_sole_floor(judged)?, judged.window);
+    let seen = all.iter().filter(|it| it.is_growing() && rate_of_sole_floor(it).is_none());
+    let meanwhile = seen.filter(|it| it.window.to > window.from && it.window.from < window.to);
+    let explained: f64 = meanwhile.map(|it| it.rate_in(judged.space).max(0.0)).sum();
+    let most_of = tracks.thresholds.most_of;
+    let is_taken = explained >= floor_rate * most_of && floor_rate - explained < judged.rate() * most_of;
+    is_taken.then(|| Reason::new(Rule::InTheBooks, explained))
 }
 
 fn is_made_anew(judged: &Judged<'_>) -> bool {

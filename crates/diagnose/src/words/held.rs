@@ -20,7 +20,9 @@ pub(crate) fn cause<'a>(process: &'a Probed, tracks: &Tracks<'_>, family: &[&Jud
     let is_alias = |other: &HolderTrack<'_>| {
         let (own, others) = (&track.holder.path, &other.holder.path);
         let is_nested = own.hops.len() != others.hops.len() && (own.leads_to(others) || others.leads_to(own));
-        (is_nested || other.holder.address == track.holder.address) && last_seen(other) != last_seen(track)
+        let are_threads = [track, other].iter().all(|it| it.holder.kind == HolderKind::Threads);
+        (is_nested || are_threads || other.holder.address == track.holder.address)
+            && last_seen(other) != last_seen(track)
     };
     let apart = family.iter().filter(|it| !is_inside(track.holder, it.track.holder) && !is_alias(it.track));
     let rate = apart.map(|it| it.rate_in(first.space).max(0.0)).sum();
