@@ -4,6 +4,8 @@
 //! the references that are in sight. If more are missing afterwards, the object is followed. The line is the one if
 //! that object is still alive some steps later, with no more references than were missing.
 
+use std::path::Path;
+
 use leakline_heap::{Object, Program, file_of};
 use leakline_ledger::Books;
 use leakline_recording::{Caught, Record};
@@ -148,7 +150,7 @@ impl Takers {
         let extended = self.extended.get_or_insert_with(|| {
             let modules = Paused::without_torch(scope, event.books).modules();
             let files = modules.into_iter().filter_map(|module| module.attributes()?.item("__file__")?.text());
-            let binaries = files.filter(|file| file.ends_with(".so"));
+            let binaries = files.filter(|file| Path::new(file).extension().is_some_and(|it| it == "so"));
             binaries.filter_map(|file| Some(event.origins.library(&file)?.trim_start_matches('_').to_owned())).collect()
         });
         extended.iter().any(|it| it.starts_with(package.trim_start_matches('_')))
