@@ -10,7 +10,7 @@ use crate::names;
 use crate::program::Object;
 use crate::setting::Setting;
 use crate::summary::{Entry, Summary};
-use crate::tree::{Coverage, Heap, NodeId, ROOT};
+use crate::tree::{Coverage, Heap, NodeId, Origin, ROOT};
 use crate::weight::Weight;
 
 /// A lighter node than this is remembered only as a part of its parent: under the user's variables, and elsewhere.
@@ -189,9 +189,28 @@ fn matches(now: &[Entry], new_objects: &[bool], before: &[Entry]) -> Vec<Option<
     matched
 }
 
+/// What the user's variables have let go of, and native code still holds, is that code's gain, though the memory is old.
+/// Undoes the matches of such entries. If there were any, gives the entry that stands for native code.
+fn release_to_native_code(
+    heap: &Heap<'_, impl Object>,
+    now: &[Entry],
+    nodes: &[NodeId],
+    before: &[Entry],
+    matched: &mut [Option<usize>],
+) -> Option<usize> {
+    let native = nodes.iter().position(|node| matches!(heap.origins.get(node), Some(Origin::Native)))?;
+    let (mut is_below, mut has_taken) = (vec![false; now.len()], false);
+    for (at, entry) in now.iter().enumerate().skip(native) {
+        is_below[at] = at == native || is_below[entry.parent as usize];
+        has_taken |= matched[at].take_if(|&mut earlier| is_below[at] && !entry.user && before[earlier].user).is_some();
+    }
+    has_taken.then_some(native)
+}
+
 fn changes(heap: &Heap<'_, impl Object>, now: &[Entry], nodes: &[NodeId], before: &[Entry]) -> Vec<Change> {
     let new_objects = new_objects(heap, now, nodes, before);
-    let (matched, takes_over) = (matches(now, &new_objects, before), takes_over(now, &new_objects, before));
+    let (mut matched, takes_over) = (matches(now, &new_objects, before), takes_over(now, &new_objects, before));
+    let heir = release_to_native_code(heap, now, nodes, before, &mut matched);
     let (totals, earlier_totals) = (totals(now), totals(before));
     let is_same = |at: usize| matched[at].is_some_and(|earlier| before[earlier].identity == now[at].identity);
     let is_fresh = |at: usize| {
@@ -239,6 +258,7 @@ fn changes(heap: &Heap<'_, impl Object>, now: &[Entry], nodes: &[NodeId], before
             _ if let Some(earlier) = matched[at].filter(|_| takes_over[at] && items_added > 0 && is_same(at)) => {
                 Weight { old_storage: 0, old_graph: 0, ..totals[at] }.growth_since(&earlier_totals[earlier])
             }
+            before if heir == Some(at) => Weight { old_storage: 0, old_graph: 0, ..weights[at] }.growth_since(&before),
             before => weights[at].growth_since(&before),
         };
         let former_first = earlier.map_or(0, |earlier| earlier.first_item);
