@@ -1,7 +1,7 @@
 //! Which line started each thread. In a pool's thread or a library's own, that is the only line of the user's.
 
 use leakline_recording::Frame;
-use leakline_runtime::os::ThreadHandle;
+use leakline_runtime::os::{self, ThreadHandle};
 use leakline_runtime::python::Thread;
 use rustc_hash::FxHashMap;
 
@@ -19,6 +19,8 @@ const MOST_THREADS: usize = 1 << 16;
 pub(crate) struct Starts {
     /// A thread that has ended stays until another gets its handle, which is most often the next to start.
     by_thread: FxHashMap<ThreadHandle, StartId>,
+    /// The starts that are under way, by the thread that makes each.
+    pending: FxHashMap<ThreadHandle, StartId>,
     stacks: Vec<Vec<Line>>,
     ids: FxHashMap<Vec<Line>, StartId>,
     /// How many threads each stack had when they were last counted.
@@ -27,7 +29,10 @@ pub(crate) struct Starts {
 
 impl Starts {
     pub(crate) fn of_this_thread(&self) -> Option<StartId> {
-        self.by_thread.get(&ThreadHandle::current()).copied()
+        let current = ThreadHandle::current();
+        // An unknown thread is taken for the one that is being started.
+        let only_pending = || self.pending.iter().next().filter(|it| self.pending.len() == 1 && *it.0 != current);
+        self.by_thread.get(&current).or_else(|| Some(only_pending().filter(|_| !os::in_main_thread())?.1)).copied()
     }
 
     pub(crate) fn frames(&self, id: StartId, codes: &Codes) -> Vec<Frame> {
@@ -55,11 +60,19 @@ pub struct Started {
 }
 
 impl Ledger {
-    pub fn thread_started(&mut self, thread: ThreadHandle) {
+    pub fn thread_starting(&mut self) {
         let stack = Thread::with_current(|thread| thread.map(|it| lines::of(it, &mut self.codes)));
         let (starts, stack) = (&mut self.starts, stack.unwrap_or_default());
         let inherited = starts.of_this_thread().filter(|_| stack.iter().all(|line| !self.codes[line.code].user));
-        match inherited.or_else(|| starts.id(&stack)) {
+        let id = inherited.or_else(|| starts.id(&stack));
+        starts.pending.extend(id.map(|id| (ThreadHandle::current(), id)));
+    }
+
+    /// None if the start has failed.
+    pub fn thread_started(&mut self, thread: Option<ThreadHandle>) {
+        let starts = &mut self.starts;
+        let (id, Some(thread)) = (starts.pending.remove(&ThreadHandle::current()), thread) else { return };
+        match id {
             Some(id) if starts.by_thread.len() < MOST_THREADS => drop(starts.by_thread.insert(thread, id)),
             _ => drop(starts.by_thread.remove(&thread)),
         }

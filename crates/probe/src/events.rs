@@ -86,7 +86,11 @@ impl Listener for Probe {
         self.enter(|ledger| ledger.set_libraries(libraries));
     }
 
-    fn thread_started(&self, thread: ThreadHandle) {
+    fn thread_starting(&self) {
+        self.enter(Ledger::thread_starting);
+    }
+
+    fn thread_started(&self, thread: Option<ThreadHandle>) {
         self.enter(|ledger| ledger.thread_started(thread));
     }
 

@@ -101,8 +101,10 @@ pub trait Listener: Sync {
     fn device_failed(&self, totals: DeviceTotals, requested: u64);
     /// The libraries are these now.
     fn libraries(&self, libraries: &[Library]);
-    /// The calling thread has started another.
-    fn thread_started(&self, thread: ThreadHandle);
+    /// The calling thread is about to start another.
+    fn thread_starting(&self);
+    /// That has been done, or has failed.
+    fn thread_started(&self, thread: Option<ThreadHandle>);
     fn child_killed(&self, pid: u32, signal: i32);
     /// Python is about to call `_exit`.
     fn exiting(&self, gil: Option<Gil<'_>>);

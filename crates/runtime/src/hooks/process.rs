@@ -60,11 +60,14 @@ unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_v
 
 unsafe extern "C" fn pthread_create(thread: *mut usize, attributes: usize, routine: usize, argument: usize) -> c_int {
     type Create = unsafe extern "C" fn(*mut usize, usize, usize, usize) -> c_int;
+    // The new thread may allocate before this one learns its handle.
+    let is_told = mode::is(Mode::On) && listener::tell(|it| it.thread_starting()).is_some();
     // SAFETY: this is pthread_create's signature.
     let status = unsafe { PTHREAD_CREATE.get::<Create>()(thread, attributes, routine, argument) };
     // A detached thread may have ended already, and freed the place of its handle.
-    if let Some(handle) = (status == 0 && mode::is(Mode::On)).then(|| peek::word(thread as usize)).flatten() {
-        listener::tell(|it| it.thread_started(ThreadHandle(handle)));
+    if is_told && mode::is(Mode::On) {
+        let handle = (status == 0).then(|| peek::word(thread as usize)).flatten();
+        listener::tell(|it| it.thread_started(handle.map(ThreadHandle)));
     }
     status
 }
