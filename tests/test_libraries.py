@@ -406,3 +406,36 @@ def test_a_library_with_no_native_code_is_not_said_to_lose_references(project):
     finding = project.run(install(project, library), program).top
     assert_finding(finding, holder="Strategy", line="strategy.predict()")
     assert "reference-count" not in finding["why"]
+
+
+@pytest.mark.xfail(reason="the first line that is seen to add to the container is blamed", strict=True)
+def test_of_two_lines_that_add_to_a_container_the_one_whose_items_stay_is_blamed(project):
+    program = """
+        timers = {}
+        for step in range(60):
+            timers["brief", step] = bytearray(100)
+            timers["lasting", step] = bytearray(100_000)
+            timers.pop(("brief", step - 3), None)
+    """
+    assert_finding(only_finding(project.run(program)), holder="timers", line='"lasting"', rate=100_000)
+
+
+CACHE_WITH_ONE_HEAVY_ENTRY = """
+    import time, zlib
+
+    cache = {{}}
+    for step in range(300):
+        cache[step] = (bytearray(20_000), [zlib.compressobj(9) for _ in range({compressors} if step == 5 else 0)])
+        time.sleep(0.01)
+"""
+
+
+def test_native_memory_that_an_old_entry_holds_is_not_counted_as_growth(project):
+    finding = only_finding(project.run(CACHE_WITH_ONE_HEAVY_ENTRY.format(compressors=10)))
+    assert_finding(finding, holder="cache", line="cache[step] =", rate=20_000)
+
+
+@pytest.mark.xfail(reason="in most runs the loop that makes the entry is investigated instead", strict=False)
+def test_a_cache_with_one_very_heavy_early_entry_is_named(project):
+    finding = only_finding(project.run(CACHE_WITH_ONE_HEAVY_ENTRY.format(compressors=100)))
+    assert finding["holder"] == "cache", finding

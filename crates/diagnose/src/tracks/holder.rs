@@ -21,6 +21,8 @@ pub(crate) struct Interval<'a> {
     young: f64,
     /// Of `growth`: what it took over from a variable or from its own items, or if negative, what it passed on.
     handed_over: f64,
+    /// What the proof before this one freed of host memory that no census can weigh, if items were only added since.
+    unweighed_before: Option<f64>,
 }
 
 pub(crate) struct HolderTrack<'a> {
@@ -61,6 +63,11 @@ impl Interval<'_> {
         proof.is_some_and(|proof| space.part(&proof.together) > space.part(&proof.alone))
     }
 
+    /// What the proof freed beyond what the census weighed, such as the native state of an extension's objects.
+    fn unweighed(&self, space: Space) -> f64 {
+        (self.freed(space).unwrap_or(0.0) - self.holder.map_or(0.0, |holder| holder.bytes as f64)).max(0.0)
+    }
+
     /// Its growth in one space: what the census counted, or the like share of what the proof freed, if that is more.
     pub(crate) fn gain(&self, space: Space) -> f64 {
         let Some(holder) = self.holder else { return 0.0 };
@@ -81,7 +88,9 @@ impl Interval<'_> {
         let is_its_space = space == holder.device.map_or(Space::Host, Space::Device);
         let counted = counted + if is_its_space { self.handed_over } else { 0.0 };
         if storage.total() == 0 && holder.graph_growth == 0 {
-            counted + (freed - bytes).max(0.0) * share.min(1.0)
+            // What old items had, or all of them share, is no growth. It takes two proofs to tell.
+            let (now, before) = (self.unweighed(space), self.unweighed_before.filter(|_| space == Space::Host));
+            counted + before.map_or(now * share.min(1.0), |before| (now - before).max(0.0))
         } else {
             counted.max(freed * share.min(1.0))
         }
@@ -128,6 +137,18 @@ impl<'a> HolderTrack<'a> {
         }
     }
 
+    fn pair_proofs(&mut self) {
+        for at in 1..self.intervals.len() {
+            let (earlier, later) = (self.intervals[at - 1], &mut self.intervals[at]);
+            let is_appended_to = earlier.holder.zip(later.holder).is_some_and(|(was, is)| {
+                let has_gone_on = is.items as i64 - was.items as i64 == is.items_added;
+                is.kind == HolderKind::Collection && has_gone_on && !is.is_new && !is.turned_over
+            });
+            let is_proven = earlier.freed(Space::Host) > Some(0.0);
+            later.unweighed_before = (is_appended_to && is_proven).then(|| earlier.unweighed(Space::Host));
+        }
+    }
+
     fn add_items(&mut self, process: &Probed) {
         let meters =
             process.stream.meters.iter().filter(|it| matches!(&it.of, Metered::Items(key) if self.has_key(key)));
@@ -160,7 +181,16 @@ pub(super) fn join<'a>(process: &'a Probed, list: fn(&Investigation) -> &[Holder
         };
         for holder in list(investigation) {
             let (growth, young) = (Some(holder.growth as f64), holder.young as f64);
-            let interval = Interval { investigation, from, to, holder: Some(holder), growth, young, handed_over: 0.0 };
+            let interval = Interval {
+                investigation,
+                from,
+                to,
+                holder: Some(holder),
+                growth,
+                young,
+                handed_over: 0.0,
+                unweighed_before: None,
+            };
             // The same collection may be reached by another path, as when an alias goes out of scope.
             let is_renamed = |known: &Holder| {
                 let has_gone_on = holder.items as i64 - known.items as i64 == holder.items_added;
@@ -195,12 +225,14 @@ pub(super) fn join<'a>(process: &'a Probed, list: fn(&Investigation) -> &[Holder
                     growth,
                     young,
                     handed_over: 0.0,
+                    unweighed_before: None,
                 });
             }
         }
     }
     for track in &mut tracks {
         track.add_items(process);
+        track.pair_proofs();
         track.caught = process.stream.caught.iter().rfind(|it| track.has_key(&it.key) && !it.stack.is_empty());
     }
     for at in 0..tracks.len() {
