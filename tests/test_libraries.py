@@ -319,6 +319,29 @@ def test_recompiling_is_named_with_its_guard(project):
     assert "position" in result.top["why"]
 
 
+@pytest.mark.parametrize("other", ["frame", "bytes(800_000 + step)"])
+def test_recompiling_keeps_its_line_beside_a_larger_leak(project, other):
+    result = project.run(f"""
+        import torch
+
+        torch._dynamo.config.cache_size_limit = 64
+
+        class Decoder(torch.nn.Module):
+            position = 0
+
+            def forward(self, x):
+                self.position += 1
+                return x.repeat(25_000) * self.position
+
+        decode, kept = torch.compile(Decoder(), backend="aot_eager"), []
+        for step in range(50):
+            frame = decode(torch.ones(8))
+            kept.append({other})
+    """)
+    (recompiling,) = [it for it in result.report["findings"] if "torch.compile" in it["holder"]]
+    assert_finding(recompiling, holder="torch.compile", line="decode(torch.ones")
+
+
 def test_no_grad_does_not_reach_another_thread(project):
     result = project.run("""
         import concurrent.futures, torch

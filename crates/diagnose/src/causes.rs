@@ -1,6 +1,6 @@
 //! Makes one cause of several growths that one change would stop.
 
-use leakline_recording::Site;
+use leakline_recording::{Frame, Memory, Site};
 use leakline_report::{Kind, Location};
 
 use crate::assess::holder::Judged;
@@ -76,15 +76,25 @@ pub(crate) fn add_resource<'a>(
 
 /// Each compilation leaves something in dozens of PyTorch's tables.
 pub(crate) fn join_recompiles(tracks: &Tracks<'_>, causes: &mut Vec<Cause<'_>>) -> Option<()> {
+    const PACKAGES: [&str; 4] = ["torch", "sympy", "triton", "python"];
     let is_compilers = |cause: &Cause<'_>| {
-        let is_inner = cause.keeper.as_deref().is_none_or(|it| ["torch", "sympy", "triton", "python"].contains(&it));
+        let is_inner = cause.keeper.as_deref().is_none_or(|it| PACKAGES.contains(&it));
         !cause.is_users && is_inner && matches!(cause.finding.kind, Kind::Object | Kind::Native | Kind::Cycle)
     };
     let at = largest(causes, is_compilers)?;
     let (store, per_step) = stores::recompiles(tracks, causes[at].window)?;
     let at = absorb(causes, at, |_, part| is_compilers(part));
     let sites = books::site_rates(tracks, causes[at].window, causes[at].space);
-    let call = sites.iter().filter_map(|it| it.site.stack.first()).find(|frame| frame.library.is_none());
+    let is_by_compiler = |site: &&Site| {
+        matches!(site.memory, Memory::Heap | Memory::Python)
+            && site.library.as_deref().is_some_and(|it| PACKAGES.contains(&it))
+    };
+    // A function is compiled before its frame begins: what is allocated inside it comes from running it.
+    let is_outside = |frame: &Frame| {
+        store.line.as_ref().is_none_or(|compiled| compiled.file != frame.file || compiled.function != frame.function)
+    };
+    let lines = sites.iter().map(|it| it.site).filter(is_by_compiler).filter_map(|site| site.stack.first());
+    let call = lines.filter(|frame| frame.library.is_none()).find(|frame| is_outside(frame));
     words::stores::recompiles(store, per_step, call, &mut causes[at]);
     Some(())
 }
