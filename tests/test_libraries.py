@@ -319,8 +319,7 @@ def test_recompiling_is_named_with_its_guard(project):
     assert "position" in result.top["why"]
 
 
-@pytest.mark.parametrize("other", ["frame", "bytes(800_000 + step)"])
-def test_recompiling_keeps_its_line_beside_a_larger_leak(project, other):
+def recompiling_finding(project, *, frame_bytes, keep):
     result = project.run(f"""
         import torch
 
@@ -331,15 +330,28 @@ def test_recompiling_keeps_its_line_beside_a_larger_leak(project, other):
 
             def forward(self, x):
                 self.position += 1
-                return x.repeat(25_000) * self.position
+                return x.repeat({frame_bytes // 32}) * self.position
 
         decode, kept = torch.compile(Decoder(), backend="aot_eager"), []
         for step in range(50):
             frame = decode(torch.ones(8))
-            kept.append({other})
+            kept.append({keep})
     """)
     (recompiling,) = [it for it in result.report["findings"] if "torch.compile" in it["holder"]]
+    return recompiling
+
+
+@pytest.mark.parametrize("other", ["frame", "bytes(800_000 + step)"])
+def test_recompiling_keeps_its_line_beside_a_larger_leak(project, other):
+    recompiling = recompiling_finding(project, frame_bytes=800_000, keep=other)
     assert_finding(recompiling, holder="torch.compile", line="decode(torch.ones")
+
+
+@pytest.mark.xfail(reason="beside a far larger leak, recompiling is at times understated or missed", strict=False)
+def test_recompiling_keeps_its_rate_beside_a_far_larger_leak(project):
+    alone = recompiling_finding(project, frame_bytes=4_000_000, keep="None")
+    beside = recompiling_finding(project, frame_bytes=4_000_000, keep="frame")
+    assert_finding(beside, holder="torch.compile", line="decode(torch.ones", rate=alone["bytes_per_step"])
 
 
 def test_no_grad_does_not_reach_another_thread(project):
