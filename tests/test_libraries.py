@@ -320,6 +320,7 @@ def test_recompiling_is_named_with_its_guard(project):
 
 
 def recompiling_finding(project, *, frame_bytes, keep):
+    input_bytes = 8 * 4  # torch.ones(8), in float32
     result = project.run(f"""
         import torch
 
@@ -330,7 +331,7 @@ def recompiling_finding(project, *, frame_bytes, keep):
 
             def forward(self, x):
                 self.position += 1
-                return x.repeat({frame_bytes // 32}) * self.position
+                return x.repeat({frame_bytes // input_bytes}) * self.position
 
         decode, kept = torch.compile(Decoder(), backend="aot_eager"), []
         for step in range(50):
