@@ -34,7 +34,7 @@ class _Users:
             with self.lock:
                 self.count -= 1
                 if self.count == 0 and self.folder is not None and self.pid == os.getpid():
-                    _native.finish(None, False)
+                    _native.finish(None, [])
                     shutil.rmtree(self.folder, ignore_errors=True)
                     self.folder = None
 

@@ -7,6 +7,8 @@ import sys
 
 from leakline import _native
 
+# Causes can form a circle.
+_MOST_CAUSES = 8
 _registered = False
 
 
@@ -34,10 +36,23 @@ def _folder_of(file: str) -> str:
 
 
 def _at_exit() -> None:
-    error = getattr(sys, "last_value", None)
-    kinds = [kind.__name__ for kind in type(error).__mro__]
-    message = error.args[0] if isinstance(error, RuntimeError) and error.args else None
-    said_so = isinstance(message, str) and any(words in message for words in ("out of memory", "can't allocate memory"))
-    _native.finish(
-        None if error is None else kinds[0], said_so or "MemoryError" in kinds or "OutOfMemoryError" in kinds
-    )
+    error = cause = getattr(sys, "last_value", None)
+    chain: list[dict[str, object]] = []
+    while isinstance(cause, BaseException) and len(chain) < _MOST_CAUSES:
+        chain.append(_describe(cause))
+        cause = cause.__cause__
+    _native.finish(None if error is None else type(error).__name__, chain)
+
+
+def _describe(error: BaseException) -> dict[str, object]:
+    frames, entry = [], error.__traceback__
+    while entry is not None:
+        code = entry.tb_frame.f_code
+        frames.append((code.co_filename, max(entry.tb_lineno or 0, 0), code.co_name))
+        entry = entry.tb_next
+    return {
+        "classes": [f"{kind.__module__}.{kind.__name__}" for kind in type(error).__mro__],
+        # `str(error)` would run the program's code.
+        "message": error.args[0] if error.args and isinstance(error.args[0], str) else "",
+        "traceback": frames,
+    }

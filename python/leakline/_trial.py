@@ -99,6 +99,9 @@ def _note_results(torch: Any, folder: str) -> None:
     def note(name: str, value: object) -> None:
         if torch.utils.data.get_worker_info() is not None or torch.compiler.is_compiling():
             return
+        # Reading a value waits for the device, and that would end the capture of a graph with an error.
+        if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+            return
         try:
             numbers = [digest(tensor.detach()) for tensor in tensors(value)]
         except RuntimeError:

@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use leakline_cli::settings::{self, Settings};
 use leakline_diagnose::Job;
-use leakline_probe::{self as probe, Options, Origins, Probe, Question};
-use leakline_recording::{Stream, folder};
+use leakline_probe::{self as probe, Options, Origins, Probe, Question, Raised, Uncaught};
+use leakline_recording::{Frame, Stream, folder};
 use leakline_render::Style;
 use leakline_report::{Report, units};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::types::PyString;
 
 #[global_allocator]
 static ALLOCATOR: probe::Uncounted = probe::Uncounted;
@@ -44,7 +45,7 @@ fn main(words: Vec<OsString>, python: PathBuf, boot: PathBuf) -> i32 {
 fn start(py: Python<'_>, interpreter: Interpreter, folder: Option<PathBuf>) -> PyResult<()> {
     probe::logging::start();
     let parent = std::os::unix::process::parent_id();
-    let is_spawned = folder.is_none() && leakline_system::usage::has_variable(parent, settings::VARIABLE);
+    let is_spawned = folder.is_none() && leakline_system::usage::variable(parent, settings::VARIABLE).is_some();
     let settings = match folder {
         Some(folder) => Settings::new(folder, settings::launch_name()),
         None => serde_json::from_str(&std::env::var(settings::VARIABLE).map_err(failed)?).map_err(failed)?,
@@ -66,9 +67,28 @@ fn is_running() -> bool {
     PROBE.is_running()
 }
 
+/// It may have characters that are not Unicode.
+type Text<'py> = Bound<'py, PyString>;
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct RaisedInPython<'py> {
+    classes: Vec<Text<'py>>,
+    message: Text<'py>,
+    /// Each frame's file, line and function.
+    traceback: Vec<(Text<'py>, u32, Text<'py>)>,
+}
+
 #[pyfunction]
-fn finish(py: Python<'_>, exception: Option<String>, out_of_memory: bool) {
-    PROBE.finish(py, exception, out_of_memory);
+fn finish<'py>(py: Python<'py>, exception: Option<String>, chain: Vec<RaisedInPython<'py>>) {
+    let text = |string: Text<'_>| string.to_string_lossy().into_owned();
+    let frame = |(file, line, function)| Frame { file: text(file), line, function: text(function), ..Frame::default() };
+    let raised = |it: RaisedInPython<'py>| Raised {
+        classes: it.classes.into_iter().map(text).collect(),
+        message: text(it.message),
+        traceback: it.traceback.into_iter().map(frame).collect(),
+    };
+    PROBE.finish(py, exception.map(|name| Uncaught { name, chain: chain.into_iter().map(raised).collect() }));
 }
 
 #[pyfunction]

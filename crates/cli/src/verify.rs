@@ -64,6 +64,13 @@ struct Trial {
     outputs: Vec<f64>,
 }
 
+impl Trial {
+    /// A device's kernels add up their parts in an order that changes from run to run, whatever the seed.
+    fn loss_tolerance(&self) -> f64 {
+        if self.report.devices.is_empty() { 0.0 } else { OUTPUT_TOLERANCE }
+    }
+}
+
 /// `unpatched` are the findings that the plan leaves alone, and that may go on growing.
 pub(crate) fn verify(
     recorded: &Recorded,
@@ -112,6 +119,9 @@ pub(crate) fn verify(
                 return Ok(Verification::failed(format!("{growth}; no loss or model output was seen to compare")));
             }
             None if before.losses.is_empty() => "outputs the same".to_owned(),
+            None if before.losses.iter().zip(&after.losses).any(|(one, other)| one.to_bits() != other.to_bits()) => {
+                "losses the same but for rounding".to_owned()
+            }
             None => "losses identical".to_owned(),
             Some(difference) => {
                 say("the results differ, so it runs once more as it is, to see how much they differ anyway");
@@ -166,7 +176,7 @@ fn difference(one: &Trial, other: &Trial) -> Option<String> {
                 .then(|| format!("the {what} differ in number: {} and {}", one.len(), other.len())),
         }
     };
-    first("losses", &one.losses, &other.losses, 0.0)
+    first("losses", &one.losses, &other.losses, one.loss_tolerance())
         .or_else(|| first("outputs", &one.outputs, &other.outputs, OUTPUT_TOLERANCE))
 }
 

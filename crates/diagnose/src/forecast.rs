@@ -3,13 +3,13 @@
 use leakline_recording::{Gauge, LimitKind};
 use leakline_report::Forecast;
 
-use crate::Settings;
 use crate::job::Job;
 use crate::judge::Cause;
 use crate::process::{Probed, extend};
 use crate::shape::{Density, Sample, Shape};
 use crate::space::Space;
 use crate::step_loop::Window;
+use crate::{Settings, cards};
 
 pub(crate) fn limit_name(kind: LimitKind) -> &'static str {
     match kind {
@@ -33,15 +33,22 @@ pub(crate) fn of(job: &Job, cause: &Cause<'_>, all: &[Cause<'_>], settings: &Set
     let steps_since = |micros: u64| (main.step_at(window.to) - main.step_at(micros)).max(0.0);
     let is_own = |other: &&Cause<'_>| std::ptr::eq(other.process, process);
     let mut candidates = Vec::new();
-    if let Space::Device(index) = cause.space {
+    if let Some(index) = cause.space.device() {
         let gauge = *process.gauges(Window { from: 0, ..window }).last()?;
         let device = gauge.devices.iter().find(|device| device.index == index)?;
-        let rate: f64 = all.iter().filter(is_own).filter(|it| it.space == cause.space).map(|it| it.rate).sum();
-        let outside = crate::summary::outside_pytorch(job, process, device).unwrap_or(0);
-        // It is the step's peak that fails, not its floor.
-        let room = device.capacity?.saturating_sub(device.peak.saturating_add(outside));
-        let steps = room as f64 / rate - steps_since(gauge.micros);
-        candidates.push(Candidate { limit: process.name_of(cause.space), limit_bytes: device.capacity, steps });
+        let rate = |is_counted: &dyn Fn(Space) -> bool| -> f64 {
+            all.iter().filter(is_own).filter(|it| is_counted(it.space)).map(|it| it.rate).sum()
+        };
+        // The program's own limit is on PyTorch alone. The device's size is shared with whoever else uses it.
+        let others = cards::outside_pytorch(job, process, gauge, device).unwrap_or(0);
+        let whole = (device.size.or(device.capacity), others, rate(&|space| space.device() == Some(index)));
+        let own = (device.capacity, 0, rate(&|space| space == Space::Device(index)));
+        for (limit_bytes, others, rate) in [whole, own].into_iter().filter(|it| it.2 > 0.0) {
+            // It is the step's peak that fails, not its floor.
+            let room = limit_bytes?.saturating_sub(device.peak.saturating_add(others));
+            let steps = room as f64 / rate - steps_since(gauge.micros);
+            candidates.push(Candidate { limit: process.name_of(cause.space), limit_bytes, steps });
+        }
     } else {
         let limits = &process.stream.limits;
         let reading = limits.iter().rfind(|it| it.micros <= window.to).or(limits.first())?;
@@ -63,7 +70,7 @@ pub(crate) fn of(job: &Job, cause: &Cause<'_>, all: &[Cause<'_>], settings: &Set
     let Candidate { limit, limit_bytes, steps } =
         candidates.into_iter().min_by(|one, other| one.steps.total_cmp(&other.steps))?;
     let has_run_out = match cause.space {
-        Space::Device(_) => crate::ending::fatal_failure(job).is_some(),
+        Space::Device(_) | Space::Outside(_) => crate::shortage::fatal_failure(job).is_some(),
         _ => limit_bytes.is_some() && crate::ending::was_oom_kill(job),
     };
     let steps = if has_run_out { 0.0 } else { steps.max(0.0) };

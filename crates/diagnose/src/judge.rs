@@ -75,7 +75,7 @@ impl<'a> Cause<'a> {
     pub(crate) fn uses(&self, kind: LimitKind) -> f64 {
         match (kind, self.space) {
             (LimitKind::Descriptors, _) => self.descriptors,
-            (LimitKind::Ram | LimitKind::Cgroup, Space::Host | Space::Shared)
+            (LimitKind::Ram | LimitKind::Cgroup, Space::Host | Space::Shared | Space::Pinned)
             | (LimitKind::SharedMemory, Space::Shared) => self.rate,
             _ => 0.0,
         }

@@ -3,6 +3,7 @@
 mod assess;
 mod blame;
 mod books;
+mod cards;
 mod causes;
 mod clock;
 mod ending;
@@ -17,6 +18,7 @@ mod outside;
 mod process;
 mod rounds;
 mod shape;
+mod shortage;
 mod space;
 mod step_loop;
 mod stores;
@@ -51,22 +53,35 @@ pub fn diagnose(job: &Job, settings: &Settings, is_ignored: &(dyn Fn(&str, Kind)
     }) {
         notes.push(summary::ignored(&cause.finding));
     }
-    let shortage = ending::shortage(job, &causes, thresholds);
+    let unseen = cards::unseen_growth(job, thresholds);
+    let has_growth = !causes.is_empty() || unseen.is_some();
+    let shortage = match shortage::fatal_failure(job) {
+        Some(_) => shortage::on_device(job, &causes, unseen.as_ref(), thresholds),
+        None => shortage::on_host(job, thresholds).filter(|_| !has_growth),
+    };
+    // The device is full, and not of these.
+    for cause in causes.iter_mut().filter(|it| shortage.is_some() && it.space.device().is_some()) {
+        cause.finding.forecast = None;
+    }
     // A launcher starts its ranks one by one, so only processes that pile up during the steps count.
     let leader = job.leader().filter(|leader| leader.steps as f64 >= thresholds.least_steps && causes.is_empty());
     let piling = leader
         .and_then(|leader| outside::piling_processes(job.launch_of(leader)?, leader.main_loop()?.window(), thresholds));
     let gap = summary::gap(job, doubts, thresholds);
     let verdict = match () {
-        () if !causes.is_empty() || piling.is_some() => Verdict::Leak,
-        () if shortage.is_some() => Verdict::OutOfMemory,
+        () if shortage.is_some() && piling.is_none() => Verdict::OutOfMemory,
+        () if has_growth || piling.is_some() => Verdict::Leak,
         () if gap.is_some() => Verdict::Inconclusive,
         () => Verdict::Healthy,
     };
     let mut report = summary::report(job, settings, verdict, gap.filter(|_| verdict == Verdict::Inconclusive), &causes);
     report.notes.splice(0..0, notes);
     report.considered = settings.explains.then_some(considered);
-    report.findings = causes.into_iter().map(|cause| cause.finding).chain(piling).chain(shortage).collect();
+    let mut growth: Vec<_> = causes.into_iter().map(|cause| cause.finding).collect();
+    if let Some(cards::Unseen { finding, .. }) = unseen {
+        growth.insert(growth.partition_point(|it| it.bytes_per_step >= finding.bytes_per_step), finding);
+    }
+    report.findings = piling.into_iter().chain(shortage).chain(growth).collect();
     report.findings.first().inspect(|first| report.summary.clone_from(&first.title));
     report
 }

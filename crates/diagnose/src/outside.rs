@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use leakline_recording::{LimitKind, Observed, Resident, Stream, Survey};
 use leakline_report::{Finding, Forecast, Kind, Note, Report, Series, Timeline, Verdict, units};
 
-use crate::Thresholds;
 use crate::forecast::limit_name;
 use crate::job::Job;
 use crate::shape::{Density, Rise, Sample, Shape};
 use crate::step_loop::Window;
+use crate::{Thresholds, cards};
 
 /// One process's readings, with their times in seconds.
 struct History<'a> {
@@ -160,7 +160,7 @@ pub fn diagnose_from_outside(stream: &Stream, rerun: &str) -> Report {
         rated.iter().map(|(finding, kinds, _)| Finding { forecast: forecast(kinds), ..finding.clone() }).collect();
     findings.extend(device_growth(stream, thresholds));
     for finding in &mut findings {
-        "It rose throughout, and it is not page cache. From outside, a leak cannot be told from a buffer that is still filling.".clone_into(&mut finding.why);
+        finding.why.insert_str(0, "It rose throughout, and it is not page cache. From outside, a leak cannot be told from a buffer that is still filling.");
         finding.help = format!("To find the holder and the line, run `{rerun}`.");
     }
     findings.extend(piling_processes(stream, Window { from: 0, to: u64::MAX }, thresholds));
@@ -198,26 +198,25 @@ pub fn diagnose_from_outside(stream: &Stream, rerun: &str) -> Report {
 }
 
 fn device_growth(stream: &Stream, thresholds: &Thresholds) -> Vec<Finding> {
-    let cards = stream.surveys.last().into_iter().flat_map(|survey| survey.cards.iter().enumerate());
-    let finding = |(index, card): (usize, &leakline_recording::Card)| {
-        let used = stream
-            .surveys
-            .iter()
-            .filter_map(|survey| Some((seconds(stream, survey), survey.cards.get(index)?.used_by_job as f64)));
-        let rise = lasting_rise(used, thresholds.least_unprobed, thresholds)?;
+    let finding = |history: &cards::History<'_>| {
+        let used = history.readings.iter().map(|(survey, card)| (seconds(stream, survey), history.used(card)));
+        let (rise, card, name) =
+            (lasting_rise(used, thresholds.least_unprobed, thresholds)?, history.last, history.name());
         let seconds_left = Some(card.capacity.saturating_sub(card.used) as f64 / rise.rate);
-        let name = format!("cuda:{index}");
         let forecast =
             Some(Forecast { limit: name.clone(), limit_bytes: Some(card.capacity), steps_left: None, seconds_left });
+        let is_renumbered = card.index.is_some_and(|index| index != card.number);
+        let alias = if is_renumbered { format!(" (GPU {} in nvidia-smi)", card.number) } else { String::new() };
         Some(Finding {
             kind: Kind::Tensor,
-            title: format!("GPU {index} grows {}", per_minute(rise.rate)),
+            title: format!("{name}{alias} grows {}", per_minute(rise.rate)),
             memory: Some(name),
+            why: history.caveat().to_owned(),
             forecast,
             ..Finding::default()
         })
     };
-    cards.filter_map(finding).collect()
+    cards::History::all(stream).iter().filter(|it| it.knows_job || !it.last.is_hidden).filter_map(finding).collect()
 }
 
 fn timeline(history: &History<'_>) -> Timeline {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use leakline_recording::{Frame, Gauge, Process, Stream};
+use leakline_recording::{Frame, Gauge, Link, Phase, Process, Site, Stream};
 use leakline_report::{Library, Location};
 
 use crate::clock::{self, Clock, Moment};
@@ -86,6 +86,23 @@ impl Probed {
         self.loops.iter().any(|it| it.sort != Sort::Plain)
     }
 
+    /// Whether it got no further than building a model, which then is no leak, however its layers pile up.
+    pub(crate) fn stopped_while_building(&self) -> bool {
+        let stream = &self.stream;
+        let sites = stream.out_of_memory.as_ref().map_or(&stream.peak, |failure| &failure.sites);
+        let sum =
+            |is_counted: fn(&&Site) -> bool| sites.iter().filter(is_counted).map(|it| it.bytes as f64).sum::<f64>();
+        // Weights that are read from a file are put in place by code that is not PyTorch's.
+        let heaviest = stream.investigations.iter().flat_map(|it| &it.holders).max_by_key(|holder| holder.bytes);
+        let has_parameters = heaviest.is_some_and(|holder| {
+            let types = holder.contents.iter().filter_map(Link::value).chain([&holder.value]);
+            types.into_iter().any(|value| value.type_name == "Parameter")
+        });
+        !self.computes()
+            && stream.end.as_ref().is_none_or(|end| end.out_of_memory)
+            && (has_parameters || sum(|it| it.phase == Phase::Parameters) > sum(|it| it.phase != Phase::Parameters))
+    }
+
     /// The times of its first and last steps.
     pub(crate) fn active(&self) -> Window {
         self.clock.span().unwrap_or(Window { from: self.id.micros, to: self.id.micros })
@@ -112,9 +129,10 @@ impl Probed {
     pub(crate) fn name_of(&self, space: Space) -> String {
         let devices = self.stream.gauges.iter().flat_map(|gauge| &gauge.devices);
         match space {
-            Space::Device(index) => {
+            Space::Device(index) | Space::Outside(index) => {
                 format!("{}:{index}", devices.filter_map(|it| it.device_type.as_deref()).next_back().unwrap_or("cuda"))
             }
+            Space::Pinned => "pinned".to_owned(),
             Space::Shared => "shared".to_owned(),
             Space::Host => "host".to_owned(),
         }

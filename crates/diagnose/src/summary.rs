@@ -10,7 +10,7 @@ use crate::judge::Cause;
 use crate::process::Probed;
 use crate::space::Space;
 use crate::tracks::Tracks;
-use crate::{Settings, Thresholds, books, ending, ledger, outside, timelines, words};
+use crate::{Settings, Thresholds, books, cards, ending, ledger, outside, shortage, timelines, words};
 
 /// Why a run with no finding cannot be called healthy, and what to do about that.
 pub(crate) struct Gap {
@@ -95,9 +95,9 @@ pub(crate) fn report(
     });
     report.devices = job.processes.iter().flat_map(|process| devices(job, process)).collect();
     report.cleared = causes.first().map(|_| cleared(causes, settings));
-    report.peak = match (ending::fatal_failure(job), leader) {
-        (Some((process, failure)), _) => ending::shares(process, &failure.sites, causes),
-        (None, Some(process)) if causes.is_empty() => ending::shares(process, &process.stream.peak, causes),
+    report.peak = match (shortage::fatal_failure(job), leader) {
+        (Some((process, failure)), _) => shortage::shares(process, &failure.sites, causes),
+        (None, Some(process)) if causes.is_empty() => shortage::shares(process, &process.stream.peak, causes),
         _ => Vec::new(),
     };
     report.timelines = timelines::of(job, causes, settings);
@@ -143,18 +143,9 @@ pub(crate) fn ignored(finding: &Finding) -> Note {
     }
 }
 
-/// What NVML saw on the device beyond what this process's PyTorch had reserved.
-pub(crate) fn outside_pytorch(job: &Job, process: &Probed, device: &DeviceGauge) -> Option<u64> {
-    let gauge = *process.gauges(process.active()).last()?;
-    let reserved = gauge.devices.iter().find(|it| it.index == device.index)?.reserved;
-    let survey = job.launch_of(process)?.surveys.iter().min_by_key(|survey| survey.micros.abs_diff(gauge.micros))?;
-    let card = survey.cards.iter().find(|card| device.uuid.as_ref().is_some_and(|uuid| card.uuid.ends_with(uuid)))?;
-    Some(card.used.saturating_sub(reserved))
-}
-
 fn devices(job: &Job, process: &Probed) -> Vec<Device> {
     let last_step = process.gauges(process.active()).last().copied().or(process.stream.gauges.last());
-    let at_failure = ending::fatal_failure(job).filter(|it| std::ptr::eq(it.0, process)).map(|it| &it.1.device);
+    let at_failure = shortage::fatal_failure(job).filter(|it| std::ptr::eq(it.0, process)).map(|it| &it.1.device);
     let describe = |latest: &DeviceGauge| {
         let device = at_failure
             .into_iter()
@@ -167,7 +158,7 @@ fn devices(job: &Job, process: &Probed) -> Vec<Device> {
             allocated: device.allocated,
             reserved: device.reserved,
             peak: Some(latest.peak),
-            outside_pytorch: outside_pytorch(job, process, latest),
+            outside_pytorch: last_step.and_then(|gauge| cards::outside_pytorch(job, process, gauge, latest)),
             capacity: latest.capacity,
         }
     };

@@ -81,10 +81,6 @@ thresholds! {
     least_unprobed: 128e6,
     /// Readings from outside. With fewer, a job is not called healthy.
     least_surveys: 10.0,
-    /// Bytes. What a CUDA context and its libraries commonly take. Only more is held against other users of a GPU.
-    usual_outside_pytorch: 1.6e9,
-    /// A device that refuses a request is fragmented if this share of what PyTorch has reserved is unused.
-    least_idle_share: 0.1,
     /// Seconds. A process that lives on for this long after its recording stops has been lost.
     least_silence: 1.0,
 }

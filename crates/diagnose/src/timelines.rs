@@ -13,9 +13,7 @@ const MOST_TIMELINES: usize = 32;
 
 /// Those with a finding come first.
 pub(crate) fn of(job: &Job, causes: &[Cause<'_>], settings: &Settings) -> Vec<Timeline> {
-    let leaking = causes
-        .iter()
-        .map(|cause| (cause.process, if cause.space == Space::Shared { Space::Host } else { cause.space }));
+    let leaking = causes.iter().map(|cause| (cause.process, cause.space.whole()));
     let all = job.leader().into_iter().chain(&job.processes).flat_map(|process| {
         let devices = process.stream.gauges.last().into_iter().flat_map(|gauge| &gauge.devices);
         devices.map(|device| Space::Device(device.index)).chain([Space::Host]).map(move |space| (process, space))
@@ -58,7 +56,11 @@ fn timeline(job: &Job, process: &Probed, space: Space, causes: &[Cause<'_>], set
             .collect();
         let allocated = devices.iter().map(|it| it.allocated as i64).collect();
         let cached = devices.iter().map(|it| it.reserved.saturating_sub(it.allocated) as i64).collect();
-        (vec![series("allocated", allocated), series("reserved but free", cached)], devices.last()?.capacity)
+        let outside =
+            devices.iter().any(|it| it.outside > 0).then(|| devices.iter().map(|it| it.outside as i64).collect());
+        let parts = [series("allocated", allocated), series("reserved but free", cached)];
+        let outside = outside.map(|bytes| series("other libraries", bytes));
+        (parts.into_iter().chain(outside).collect(), devices.last()?.capacity)
     } else {
         let inherited = gauges[0].resident.inherited.unwrap_or(0).min(1 << 56) as i64;
         let readings: Vec<_> = gauges.iter().map(|gauge| ledger::parts(gauge)).collect();
@@ -87,9 +89,7 @@ fn timeline(job: &Job, process: &Probed, space: Space, causes: &[Cause<'_>], set
         (parts, room.map(|room| room.saturating_add(total)))
     };
     let own = |cause: &&Cause<'_>| {
-        std::ptr::eq(cause.process, process)
-            && !cause.is_garbage()
-            && (cause.space == space || (cause.space, space) == (Space::Shared, Space::Host))
+        std::ptr::eq(cause.process, process) && !cause.is_garbage() && cause.space.whole() == space
     };
     let own: Vec<&Cause<'_>> = causes.iter().filter(own).collect();
     let growth = own.first().map(|first| {

@@ -147,7 +147,7 @@ impl<O: Object> Graphs<O> {
                         largest = length;
                         payload.site = payload.site.or(Some(block.site));
                         payload.memory =
-                            payload.memory.or(matches!(block.memory, Memory::Device(_)).then_some(block.memory));
+                            matches!(block.memory, Memory::Device(_)).then_some(block.memory).or(payload.memory);
                     }
                 }
             }

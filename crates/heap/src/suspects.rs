@@ -125,7 +125,13 @@ fn holder(heap: &Heap<'_, impl Object>, group: &Group<'_>) -> Holder {
         capacity: capacity(heap, top).map(|each| each.saturating_mul(group.members.len() as u64)),
         bytes: group.members.iter().map(|member| heap.total(member.0)).sum(),
         growth: growth.total(),
-        storage_growth: Bytes { host: growth.host, shared: growth.shared, device: growth.device },
+        storage_growth: Bytes {
+            host: growth.host,
+            shared: growth.shared,
+            pinned: growth.pinned,
+            device: growth.device,
+            ..Bytes::default()
+        },
         graph_growth: growth.graph,
         saved_growth: growth.saved,
         device: payloads()

@@ -298,9 +298,14 @@ impl<'a, O: Object> Walker<'a, O> {
             let block = program.block(address);
             let untracked =
                 || is_tensor.then(|| torch.cuda_index(object)).flatten().map_or(Memory::Tensor, Memory::Device);
-            let memory = block.map_or_else(untracked, |block| block.memory);
+            // A tensor may lie in a block of another allocator's, and is on that device all the same.
+            let memory = match block.map_or_else(untracked, |block| block.memory) {
+                Memory::Outside(index) => Memory::Device(index),
+                memory => memory,
+            };
             *match memory {
                 Memory::Device(_) => &mut payload.weight.device,
+                Memory::Pinned => &mut payload.weight.pinned,
                 Memory::Shared => &mut payload.weight.shared,
                 _ => &mut payload.weight.host,
             } += bytes;

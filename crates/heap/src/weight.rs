@@ -9,6 +9,7 @@ pub(crate) struct Weight {
     /// Tensors' storage.
     pub(crate) host: i64,
     pub(crate) shared: i64,
+    pub(crate) pinned: i64,
     pub(crate) device: i64,
     /// Autograd nodes with what they saved, and the latter alone.
     pub(crate) graph: i64,
@@ -26,7 +27,7 @@ pub(crate) struct Weight {
 
 impl Weight {
     pub(crate) fn storage(&self) -> i64 {
-        self.host + self.shared + self.device
+        self.host + self.shared + self.pinned + self.device
     }
 
     pub(crate) fn total(&self) -> i64 {
@@ -37,6 +38,7 @@ impl Weight {
         self.plain += other.plain;
         self.host += other.host;
         self.shared += other.shared;
+        self.pinned += other.pinned;
         self.device += other.device;
         self.graph += other.graph;
         self.saved += other.saved;
@@ -51,12 +53,13 @@ impl Weight {
     pub(crate) fn growth_since(&self, before: &Self) -> Self {
         let storage = self.storage() - before.storage().max(self.old_storage);
         let graph = self.graph - before.graph.max(self.old_graph);
-        let (shared, device) =
-            (share(storage, self.shared, self.storage()), share(storage, self.device, self.storage()));
+        let [shared, pinned, device] =
+            [self.shared, self.pinned, self.device].map(|it| share(storage, it, self.storage()));
         Self {
             plain: self.plain - before.plain,
-            host: storage - shared - device,
+            host: storage - shared - pinned - device,
             shared,
+            pinned,
             device,
             graph,
             saved: share(graph, self.saved, self.graph),
@@ -68,9 +71,10 @@ impl Weight {
 
     /// What `some` of `all` equal items weigh.
     pub(crate) fn of_items(&self, some: i64, all: i64) -> Self {
-        let [plain, host, shared, device, graph, saved] =
-            [self.plain, self.host, self.shared, self.device, self.graph, self.saved].map(|it| share(it, some, all));
-        Self { plain, host, shared, device, graph, saved, ..Self::default() }
+        let [plain, host, shared, pinned, device, graph, saved] =
+            [self.plain, self.host, self.shared, self.pinned, self.device, self.graph, self.saved]
+                .map(|it| share(it, some, all));
+        Self { plain, host, shared, pinned, device, graph, saved, ..Self::default() }
     }
 }
 

@@ -79,8 +79,17 @@ fn freed_by(books: &Books, work: &dyn Fn()) -> Freed {
     let (before, sites_before) = read();
     work();
     let (after, sites_after) = read();
-    let (host, shared) = (before.host() - after.host(), before.shared - after.shared);
-    let bytes = Bytes { host, shared, device: before.total() - after.total() - host - shared };
+    let on = |live: &leakline_recording::Live, index: u8| -> i64 {
+        live.devices.iter().chain(&live.outside).filter(|it| it.0 == index).map(|it| it.1).sum()
+    };
+    let by_device: Vec<_> = before.devices.iter().map(|it| (it.0, on(&before, it.0) - on(&after, it.0))).collect();
+    let bytes = Bytes {
+        host: before.host() - after.host(),
+        shared: before.shared - after.shared,
+        pinned: before.pinned - after.pinned,
+        device: by_device.iter().map(|it| it.1).sum(),
+        by_device,
+    };
     let losses = sites_before.iter().zip(sites_after).map(|(before, after)| before - after).zip(0..);
     Freed { bytes, site: losses.filter(|(lost, _)| *lost > 0).max().map(|(_, site)| site) }
 }

@@ -48,7 +48,8 @@ impl Ledger {
         self.untouched = if is_huge { size } else { 0 };
         self.track(address, size, Source { memory, native: None }, true);
         self.untouched = 0;
-        let all = self.tensors + self.devices.iter().map(|device| device.allocated as i64).sum::<i64>();
+        let all =
+            self.tensors + self.pinned.live + self.devices.iter().map(|device| device.allocated as i64).sum::<i64>();
         // Each note is a pass over the sites, so a new peak must be a twentieth higher to get one.
         if all > self.peak.bytes + self.peak.bytes / 20 + (1 << 20) {
             self.peak = Peak { bytes: all, is_unwritten: true };
@@ -121,7 +122,7 @@ impl Ledger {
         (-(1.0 - self.random.f64()).ln() * mean) as u64
     }
 
-    fn track(&mut self, address: usize, bytes: u64, source: Source, in_operator: bool) {
+    pub(crate) fn track(&mut self, address: usize, bytes: u64, source: Source, in_operator: bool) {
         let site = self.site_of_caller(source, in_operator);
         self.tally(site, bytes as i64);
         self.allocated += bytes;
@@ -155,8 +156,9 @@ impl Ledger {
         match tally.memory() {
             Memory::Tensor => self.tensors += change,
             Memory::Shared => self.shared += change,
-            // Counted by the hooks, or by the device's own allocator.
-            Memory::Heap | Memory::Python | Memory::Pinned | Memory::Device(_) => {}
+            Memory::Pinned => self.pinned.live += change,
+            // Counted by the hooks, or with their device.
+            Memory::Heap | Memory::Python | Memory::Device(_) | Memory::Outside(_) => {}
         }
         tally.memory()
     }

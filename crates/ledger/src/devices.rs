@@ -1,14 +1,33 @@
-//! What each GPU's allocator holds, and the requests that it could not meet.
+//! What each device holds: in PyTorch's allocator, and outside it.
 
-use leakline_recording::{DeviceGauge, Memory, OutOfMemory, Record};
-use leakline_runtime::listener::DeviceTotals;
-use leakline_system::{micros, source};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use leakline_pytorch::devices;
+use leakline_recording::{Asker, DeviceGauge, Memory};
+use leakline_runtime::listener::{Allocation, Callers, DeviceTotals, DriverEvent};
 
 use crate::Ledger;
 use crate::sites::Source;
 
-/// A program may survive a failed allocation at every step. After this many, only the last is recorded, at the end.
-const EAGER_FAILURES: u64 = 16;
+/// A block that came straight from the driver.
+#[derive(Clone, Copy)]
+struct Raw {
+    bytes: u64,
+    index: u8,
+}
+
+#[derive(Default)]
+pub(crate) struct DriverBlocks {
+    /// What PyTorch's allocator has taken and not reported. Its caching allocator reports a block in each new segment at
+    /// once. With caching off, or with `cudaMallocAsync`, nothing is reported, and each of these is a tensor.
+    unreported: BTreeMap<usize, Raw>,
+    /// Their sum, by device.
+    unreported_bytes: BTreeMap<u8, u64>,
+    outside: BTreeMap<usize, Raw>,
+    /// The devices whose allocator has reported a block.
+    reporting: BTreeSet<u8>,
+}
 
 impl Ledger {
     pub fn device(&mut self, index: u8) -> &mut DeviceGauge {
@@ -20,25 +39,96 @@ impl Ledger {
         &mut self.devices[position]
     }
 
-    pub fn device_totals(&mut self, DeviceTotals { index, allocated, reserved }: DeviceTotals) {
-        let device = self.device(index);
-        (device.allocated, device.reserved, device.peak) = (allocated, reserved, device.peak.max(allocated));
+    /// Whether the hooks have seen PyTorch allocate on a device.
+    pub fn sees_device_tensors(&self) -> bool {
+        !self.driver_blocks.reporting.is_empty() || !self.driver_blocks.unreported_bytes.is_empty()
     }
 
-    pub fn device_failed(&mut self, index: u8, requested: u64) {
-        self.come_of_age();
-        let site = self.site_of_caller(Source { memory: Memory::Device(index), native: None }, false);
-        let mut stack = self.site(site).stack;
-        source::fill(&mut stack);
-        let sites =
-            self.largest_sites(64, |_, tally| if tally.memory() == Memory::Device(index) { tally.live } else { 0 });
-        let device = self.device(index).clone();
-        let failure = Record::OutOfMemory(OutOfMemory { micros: micros(), requested, device, stack, sites });
-        self.failures += 1;
-        if self.failures <= EAGER_FAILURES {
-            self.write(&failure);
-        } else {
-            self.unwritten_failure = Some(failure);
+    pub fn device_totals(&mut self, DeviceTotals { kind, index, allocated, reserved }: DeviceTotals) {
+        let unreported = self.driver_blocks.unreported_bytes.get(&index).copied().unwrap_or(0);
+        let (device, name) = (self.device(index), devices::type_name(kind));
+        (device.allocated, device.reserved) = (allocated + unreported, reserved + unreported);
+        device.peak = device.peak.max(device.allocated);
+        if name != devices::CUDA && device.device_type.is_none() {
+            device.device_type = Some(name.to_owned());
+        }
+    }
+
+    pub fn device_tensor(&mut self, tensor: Allocation, totals: DeviceTotals) {
+        let before = self.driver_blocks.unreported.range(..=tensor.address).next_back();
+        if let Some((&segment, _)) = before.filter(|&(start, raw)| ((tensor.address - start) as u64) < raw.bytes) {
+            self.forget_unreported(segment);
+        }
+        self.driver_blocks.reporting.insert(totals.index);
+        self.tensor(tensor, Memory::Device(totals.index));
+        self.device_totals(totals);
+    }
+
+    pub fn device_tensor_freed(&mut self, address: usize, totals: DeviceTotals) {
+        self.forget(address);
+        // A forked child lets go of its parent's tensors, and has no device of its own.
+        if self.devices.iter().any(|device| device.index == totals.index) || !self.is_forked() {
+            self.device_totals(totals);
+        }
+    }
+
+    pub fn driver(&mut self, event: DriverEvent, callers: Callers<'_>) {
+        let native = self.sites.natives.caller(callers.words());
+        match event {
+            DriverEvent::Allocated { block, index, asker: Asker::Allocator } => {
+                self.forget_unreported(block.address);
+                self.note_unreported_peak(index);
+                self.tensor(block, Memory::Device(index));
+                self.driver_blocks.unreported.insert(block.address, Raw { bytes: block.bytes, index });
+                *self.driver_blocks.unreported_bytes.entry(index).or_default() += block.bytes;
+                let device = self.device(index);
+                (device.allocated, device.reserved) = (device.allocated + block.bytes, device.reserved + block.bytes);
+            }
+            DriverEvent::Allocated { block, index, asker: Asker::Other } => {
+                self.forget_outside(block.address..block.address + 1);
+                self.track(block.address, block.bytes, Source { memory: Memory::Outside(index), native }, true);
+                self.driver_blocks.outside.insert(block.address, Raw { bytes: block.bytes, index });
+                self.device(index).outside += block.bytes;
+            }
+            DriverEvent::Freeing(range) => {
+                if let Some(&Raw { index, .. }) = self.driver_blocks.unreported.get(&range.start) {
+                    self.note_unreported_peak(index);
+                    self.forget_unreported(range.start);
+                }
+                self.forget_outside(range);
+            }
+            DriverEvent::Resetting => self.forget_outside(0..usize::MAX),
+            // The caching allocator empties its cache and tries again, and reports it if that fails too.
+            DriverEvent::Refused(refusal)
+                if refusal.asker == Asker::Allocator && self.driver_blocks.reporting.contains(&refusal.index) => {}
+            DriverEvent::Refused(refusal) => self.device_failed(refusal, native),
+            DriverEvent::Pinned { pages, were_callers } => self.pages_pinned(pages, were_callers, native),
+            DriverEvent::PinningRefused => self.pinning_failed(),
+            DriverEvent::Unpinning(address) => self.pages_unpinned(address),
+        }
+    }
+
+    /// A block counts for the peak only at the next call, when it has turned out to be no segment.
+    fn note_unreported_peak(&mut self, index: u8) {
+        let device = self.device(index);
+        device.peak = device.peak.max(device.allocated);
+    }
+
+    fn forget_unreported(&mut self, address: usize) {
+        if let Some(Raw { bytes, index }) = self.driver_blocks.unreported.remove(&address) {
+            self.forget(address);
+            *self.driver_blocks.unreported_bytes.entry(index).or_default() -= bytes;
+            let device = self.device(index);
+            device.allocated = device.allocated.saturating_sub(bytes);
+            device.reserved = device.reserved.saturating_sub(bytes);
+        }
+    }
+
+    fn forget_outside(&mut self, range: Range<usize>) {
+        let gone: Vec<_> = self.driver_blocks.outside.extract_if(range, |_, _| true).collect();
+        for (address, Raw { bytes, index }) in gone {
+            self.forget(address);
+            self.device(index).outside -= bytes;
         }
     }
 }

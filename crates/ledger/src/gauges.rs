@@ -136,7 +136,7 @@ impl Ledger {
     /// Records what filled the highest peak, unless that has been done.
     pub(super) fn record_peak(&mut self) {
         if std::mem::take(&mut self.peak.is_unwritten) {
-            let is_tensor = |memory| !matches!(memory, Memory::Heap | Memory::Python);
+            let is_tensor = |memory| !matches!(memory, Memory::Heap | Memory::Python | Memory::Outside(_));
             let sites = self.largest_sites(32, |_, tally| if is_tensor(tally.memory()) { tally.at_peak } else { 0 });
             self.writer.record(&Record::Peak(sites));
         }

@@ -7,12 +7,14 @@ mod books;
 mod codes;
 mod deep;
 mod devices;
+mod failures;
 mod gauges;
 mod lines;
 mod looks;
 mod meters;
 mod natives;
 mod pace;
+mod pinned;
 mod sites;
 mod stack;
 mod starts;
@@ -22,7 +24,7 @@ mod youth;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use leakline_recording::{DeviceGauge, End, Live, Memory, Record, Site, Writer};
+use leakline_recording::{Blind, DeviceGauge, End, Live, Memory, Record, Site, Writer};
 use leakline_runtime::hooks::pymalloc;
 use leakline_runtime::mode::{self, Mode};
 use leakline_runtime::python::Code;
@@ -36,12 +38,15 @@ pub use crate::blocks::Block;
 use crate::blocks::Peak;
 pub use crate::books::Books;
 use crate::codes::Codes;
+use crate::devices::DriverBlocks;
+use crate::failures::Failures;
 use crate::gauges::Gauges;
 pub use crate::gauges::Sharing;
 use crate::looks::Stacks;
 use crate::meters::Meters;
 pub use crate::meters::Peeked;
 pub use crate::pace::{Dispatching, Pace, Wants};
+use crate::pinned::Pinned;
 pub use crate::sites::SiteId;
 use crate::sites::{Sites, Tally};
 pub use crate::starts::Started;
@@ -78,6 +83,7 @@ pub struct Ledger {
     traces: Traces,
     /// The packages whose release has been looked for.
     noted_packages: BTreeSet<String>,
+    noted_blind: BTreeSet<Blind>,
     codes: Codes,
     loops: Loops,
     stacks: Stacks,
@@ -94,8 +100,9 @@ pub struct Ledger {
     peak: Peak,
     /// The size of a huge tensor that is being allocated, and so is not resident yet.
     untouched: u64,
-    failures: u64,
-    unwritten_failure: Option<Record>,
+    pinned: Pinned,
+    driver_blocks: DriverBlocks,
+    failures: Failures,
     gauges: Gauges,
     birth: Birth,
     youth: Option<Youth>,
@@ -115,6 +122,7 @@ impl Ledger {
             starts: Starts::default(),
             traces: Traces::default(),
             noted_packages: BTreeSet::new(),
+            noted_blind: BTreeSet::new(),
             codes: Codes::new(setup.origins),
             loops: Loops::default(),
             stacks: Stacks::new(),
@@ -127,8 +135,9 @@ impl Ledger {
             meters: Meters::default(),
             peak: Peak::default(),
             untouched: 0,
-            failures: 0,
-            unwritten_failure: None,
+            pinned: Pinned::default(),
+            driver_blocks: DriverBlocks::default(),
+            failures: Failures::default(),
             gauges: Gauges::new(matches!(setup.birth, Birth::Forked(_)), setup.allowance),
             birth: setup.birth,
             youth: Youth::of(setup.birth, now),
@@ -141,12 +150,17 @@ impl Ledger {
     pub fn live(&self) -> Live {
         Live {
             tensors: self.tensors,
-            heap: counters::live_heap(),
+            heap: counters::live_heap() - self.pinned.taken_from_heap,
             python: pymalloc::live(),
             shared: self.shared,
-            pinned: 0,
+            pinned: self.pinned.live,
             devices: self.devices.iter().map(|device| (device.index, device.allocated as i64)).collect(),
+            outside: self.devices.iter().filter(|it| it.outside > 0).map(|it| (it.index, it.outside as i64)).collect(),
         }
+    }
+
+    fn is_forked(&self) -> bool {
+        matches!(self.birth, Birth::Forked(_))
     }
 
     pub fn site(&self, id: SiteId) -> Site {
@@ -232,6 +246,13 @@ impl Ledger {
         self.writer.path().to_owned()
     }
 
+    /// Records it, once.
+    pub fn note_blind(&mut self, blind: Blind) {
+        if self.noted_blind.insert(blind) {
+            self.write(&Record::Blind(blind));
+        }
+    }
+
     pub fn write(&mut self, record: &Record) {
         self.writer.record(record);
         self.flush();
@@ -258,9 +279,7 @@ impl Ledger {
             return;
         }
         self.renew_stretches();
-        if let Some(failure) = self.unwritten_failure.take() {
-            self.writer.record(&failure);
-        }
+        self.record_last_failure();
         self.gauge(micros(), true);
         self.write(&Record::End(End { micros: micros(), stopped: self.pace.stopping, ..end }));
     }

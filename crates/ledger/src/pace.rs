@@ -211,13 +211,16 @@ impl Ledger {
         let mut followed = self.pace.followed.remove(&id).unwrap_or_default();
         if !self.is_silent() && self.gauges.are_due(now, ticks >= followed.next_gauge) {
             followed.next_gauge = self.gauges.next_turn(ticks);
-            self.pace.wants.devices |= self.devices.is_empty() && computes && ticks.is_power_of_two();
             if let Some(resident) = self.gauge(now, false) {
                 let private = resident.anonymous - resident.inherited.unwrap_or(0);
                 followed.schedule.gauge(private as i64, (resident.threads + resident.descriptors) as i64);
             }
         }
-        self.pace.wants.devices |= self.pace.polls_devices;
+        // A device may be started, or have its limit set, at any time.
+        let may_have_device =
+            computes || (os::in_main_thread() && ticks.is_power_of_two() && self.sites.natives.has_torch());
+        self.pace.wants.devices |=
+            self.pace.polls_devices || (ticks.is_power_of_two() && may_have_device && !self.is_silent());
         followed.schedule.step(floor.total());
         followed.schedule.read_if_due(|steps| {
             self.read_meters(now);
@@ -236,7 +239,7 @@ impl Ledger {
         if !self.is_young() && self.pace.wish.is_none_or(|wish| wish.claim != Claim::Urgent) {
             if due && self.pace.allows(claim, now) {
                 self.pace.wish = Some(Wish { by: id, claim });
-            } else if self.pace.news && self.is_running_out(now, floor.host() + floor.shared) {
+            } else if self.pace.news && self.is_running_out(now, floor.in_ram()) {
                 self.pace.wish = Some(Wish { by: id, claim: Claim::Urgent });
             }
         }

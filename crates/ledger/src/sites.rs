@@ -62,7 +62,7 @@ pub(crate) struct Sites {
     ids: FxHashMap<Key, SiteId>,
     /// With lines in the place of offsets. One call has several offsets, as Python specialises it or traces it.
     ids_by_lines: FxHashMap<Key, SiteId>,
-    /// The `backward()` call that began last. On a GPU its work is done by a thread with no Python frames.
+    /// The `backward()` call that began last. On a device, another thread does its work.
     backward: Option<SiteId>,
     pub(super) natives: Natives,
 }
@@ -71,8 +71,9 @@ impl Sites {
     /// `seen` is the calling thread, if it runs Python, with its stack as a look has just found it.
     pub(super) fn of(&mut self, seen: Option<(Thread<'_>, &Stack)>, source: Source, starts: &Starts) -> SiteId {
         let Source { memory, native } = source;
+        let is_autograds = seen.is_some_and(|(_, stack)| stack.is_autograds);
+        let context = seen.map(|(_, stack)| stack.context()).unwrap_or_default();
         let (thread, stack) = seen.filter(|(_, stack)| !stack.levels.is_empty()).unzip();
-        let context = stack.map(Stack::context).unwrap_or_default();
         let leaf = stack.and_then(|stack| stack.levels.last());
         let user = stack.zip(context.user).map(|(stack, depth)| &stack.levels[depth]);
         let place = |level: Option<&Level>| level.map_or((NO_CODE, 0), |level| (level.code, level.place.offset));
@@ -85,10 +86,13 @@ impl Sites {
             native,
             start: user.is_none().then(|| starts.of_this_thread()).flatten(),
         };
-        let backward = self.backward.filter(|_| stack.is_none() && matches!(memory, Memory::Device(_)));
+        let works_for_backward = is_autograds || (stack.is_none() && matches!(memory, Memory::Device(_)));
+        let backward = self.backward.filter(|_| user.is_none() && works_for_backward);
         let backward = backward.map(|id| (self.tallies[id as usize].key, self.tallies[id as usize].lines));
-        if let Some((call, _)) = backward {
-            key = Key { memory, ..call };
+        match backward {
+            Some((call, _)) if leaf.is_none() => key = Key { memory, native, ..call },
+            Some((call, _)) => key = Key { user: call.user, start: call.start, ..key },
+            None => {}
         }
         if self.ids.len() >= MOST_SITES && !self.ids.contains_key(&key) {
             key = Key { memory, ..Key::default() };
@@ -98,7 +102,10 @@ impl Sites {
                 let frame = level.zip(thread).and_then(|(level, thread)| level.frame_in(thread));
                 frame.map_or(0, Frame::line)
             };
-            let lines = backward.map_or_else(|| (line(user), line(leaf)), |(_, lines)| lines);
+            let lines = match backward {
+                Some((_, of_call)) => (of_call.0, if leaf.is_none() { of_call.1 } else { line(leaf) }),
+                None => (line(user), line(leaf)),
+            };
             let by_lines = Key { user: (key.user.0, lines.0), leaf: (key.leaf.0, lines.1), ..key };
             *self.ids_by_lines.entry(by_lines).or_insert_with(|| {
                 self.tallies.push(Tally {
@@ -113,7 +120,7 @@ impl Sites {
                 self.tallies.len() as SiteId - 1
             })
         });
-        if context.phase == Phase::Backward {
+        if context.phase == Phase::Backward && !is_autograds {
             self.backward = Some(id);
         }
         id
@@ -130,7 +137,7 @@ impl Sites {
         let library = native
             .and_then(|path| Some(codes.origins.installed_in(path)?.package))
             .or_else(|| codes.library(key.library));
-        let is_tensor = !matches!(key.memory, Memory::Heap | Memory::Python);
+        let is_tensor = !matches!(key.memory, Memory::Heap | Memory::Python) && key.native.is_none();
         Site {
             id,
             started: key.start.and_then(|id| starts.users_line(id, codes)),

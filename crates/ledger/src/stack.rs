@@ -1,6 +1,8 @@
 //! Follows one thread's Python stack from one allocation to the next, and tells from the change which loop turned.
 
+use leakline_pytorch::frames;
 use leakline_recording::Phase;
+use leakline_runtime::os;
 use leakline_runtime::python::{Frame, Place, Thread};
 use leakline_steps::bytecode::Span;
 use leakline_steps::classify::Landmark;
@@ -89,6 +91,8 @@ pub(super) struct Stack {
     earlier_chain: Vec<Active>,
     /// The script's own stack, while a greenlet has put another in its place.
     parked: Option<Parked>,
+    /// Whether the thread runs the backward passes that other threads start. On a CPU they run their own.
+    pub(super) is_autograds: bool,
 }
 
 struct Parked {
@@ -109,14 +113,21 @@ pub(super) struct Change {
 
 impl Stack {
     pub(super) fn new(main_thread: bool) -> Self {
+        if !main_thread && os::is_thread_named(frames::AUTOGRAD_THREAD) {
+            return Self { is_autograds: true, ..Self::default() };
+        }
         let thread = Active { id: THREADS, span: Span { start: 0, end: 0, fetch_end: None }, depth: None, call: None };
         Self { chain: if main_thread { Vec::new() } else { vec![thread] }, ..Self::default() }
     }
 
     pub(super) fn context(&self) -> Context {
-        let outside =
-            Context { chain: (0, self.chain.iter().take_while(|it| it.depth.is_none()).count()), ..Context::default() };
-        self.levels.last().map_or(outside, |level| level.context)
+        let outside = || Context {
+            phase: if self.is_autograds { Phase::Backward } else { Phase::Other },
+            sealed: self.is_autograds,
+            chain: (0, self.chain.iter().take_while(|it| it.depth.is_none()).count()),
+            ..Context::default()
+        };
+        self.levels.last().map_or_else(outside, |level| level.context)
     }
 
     /// The loops that the thread is in, outermost first.

@@ -43,7 +43,8 @@ impl Ledger {
             start: self.starts.of_this_thread(),
             blocks: FxHashMap::default(),
         });
-        let is_native = matches!(self.sites.tallies[site as usize].memory(), Memory::Heap | Memory::Python);
+        let tally = &self.sites.tallies[site as usize];
+        let is_native = matches!(tally.memory(), Memory::Heap | Memory::Python) || tally.native().is_some();
         let is_wanted = is_native && traced.blocks.len() < ENOUGH_BLOCKS && self.traces.native_stacks_left > 0;
         self.traces.native_stacks_left -= u32::from(is_wanted);
         is_wanted

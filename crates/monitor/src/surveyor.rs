@@ -16,7 +16,7 @@ pub struct Surveyor {
 
 impl Surveyor {
     pub fn new(root: u32, thorough: bool) -> Self {
-        Self { root, thorough, gpus: Gpus::open() }
+        Self { root, thorough, gpus: Gpus::open(root) }
     }
 
     pub fn survey(&self) -> Survey {

@@ -6,7 +6,7 @@ use leakline_ledger::Ledger;
 use leakline_recording::{End, Memory, Record};
 use leakline_runtime::counters::Counter;
 use leakline_runtime::fault;
-use leakline_runtime::listener::{self, Allocation, Callers, DeviceTotals, Listener, TraceEvent};
+use leakline_runtime::listener::{self, Allocation, Callers, DeviceTotals, DriverEvent, Listener, Refusal, TraceEvent};
 use leakline_runtime::loader::Library;
 use leakline_runtime::os::ThreadHandle;
 use leakline_runtime::python::{Gil, Thread};
@@ -71,15 +71,31 @@ impl Listener for Probe {
         self.allocate(|ledger| ledger.unmapped(pages));
     }
 
-    fn device_totals(&self, totals: DeviceTotals) {
-        self.enter(|ledger| ledger.device_totals(totals));
+    fn device_tensor(&self, tensor: Allocation, totals: DeviceTotals) {
+        self.enter(|ledger| ledger.device_tensor(tensor, totals));
     }
 
-    fn device_failed(&self, totals: DeviceTotals, requested: u64) {
+    fn device_tensor_freed(&self, address: usize, totals: DeviceTotals) {
+        self.enter(|ledger| ledger.device_tensor_freed(address, totals));
+    }
+
+    fn device_failed(&self, totals: DeviceTotals, refusal: Refusal) {
         self.enter(|ledger| {
             ledger.device_totals(totals);
-            ledger.device_failed(totals.index, requested);
+            ledger.device_failed(refusal, None);
         });
+    }
+
+    fn driver(&self, event: DriverEvent, callers: Callers<'_>) {
+        self.allocate(|ledger| ledger.driver(event, callers));
+    }
+
+    fn pinned_tensor(&self, tensor: Allocation, context: usize) {
+        self.enter(|ledger| ledger.pinned_tensor(tensor, context));
+    }
+
+    fn pinned_tensor_freed(&self, context: usize) {
+        self.enter(|ledger| ledger.pinned_tensor_freed(context));
     }
 
     fn libraries(&self, libraries: &[Library]) {

@@ -3,11 +3,12 @@
 //! This crate only joins the layers: the runtime's hooks to the ledger, and its safe points to the investigations.
 //! docs/architecture.md explains the mechanisms.
 
-mod cuda;
+mod devices;
 mod events;
 mod options;
 mod probe;
 mod session;
+mod uncaught;
 
 pub use leakline_heap::{Held, Question};
 pub use leakline_runtime::allocator::Uncounted;
@@ -17,3 +18,4 @@ pub use leakline_steps::classify::Origins;
 pub use leakline_system::micros;
 pub use options::Options;
 pub use probe::Probe;
+pub use uncaught::{Raised, Uncaught};

@@ -11,9 +11,10 @@ use leakline_runtime::python::{self, Gil};
 use leakline_runtime::{fault, hooks};
 use leakline_system::micros;
 
-use crate::cuda;
+use crate::devices;
 use crate::options::{Options, place_in_job};
 use crate::session::Session;
+use crate::uncaught::Uncaught;
 
 /// The time that investigations may take before they are held to their share of the run, in microseconds.
 const ALLOWANCE: u64 = 4_000_000;
@@ -144,14 +145,21 @@ impl Probe {
     }
 
     /// Ends the recording. The hooks stay where they are, and only forward.
-    pub fn finish(&self, gil: Gil<'_>, exception: Option<String>, out_of_memory: bool) {
+    pub fn finish(&self, gil: Gil<'_>, uncaught: Option<Uncaught>) {
         if self.is_running() {
             self.close_window(gil);
-            // A program that ran out in its first step has had no moment for this.
-            if out_of_memory {
-                self.with_session(|_| python::scope(gil, |scope| cuda::ask_devices(scope, &self.books)));
-            }
-            self.books.with(|ledger| ledger.end(End { exception, out_of_memory, ..End::default() }));
+            let name = uncaught.as_ref().map(|it| it.name.clone());
+            let end = self.with_session(|_| {
+                python::scope(gil, |scope| {
+                    let end = uncaught.map(|it| it.end(scope, &self.books));
+                    // A program that ran out in its first step has had no moment for this.
+                    if self.books.with(|ledger| ledger.is_silent()) == Some(false) {
+                        devices::ask(scope, &self.books);
+                    }
+                    end
+                })
+            });
+            self.books.with(|ledger| ledger.end(end.flatten().unwrap_or(End { exception: name, ..End::default() })));
         }
         hooks::switch_off(gil);
         self.session.try_with(Option::take);

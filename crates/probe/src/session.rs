@@ -7,7 +7,7 @@ use leakline_runtime::os::{self, ThreadHandle};
 use leakline_runtime::python::{self, Gil, Thread};
 use leakline_steps::classify::Origins;
 
-use crate::cuda;
+use crate::devices;
 use crate::options::Options;
 
 pub(crate) struct Session {
@@ -32,7 +32,7 @@ impl Session {
             ledger.pace.take_wants()
         })?;
         if wants.devices {
-            python::scope(gil, |scope| cuda::ask_devices(scope, self.books));
+            python::scope(gil, |scope| devices::ask(scope, self.books));
         }
         match wants.stop {
             Some(thread) => self.stop(gil, thread),

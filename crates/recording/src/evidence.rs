@@ -26,6 +26,8 @@ pub enum Memory {
     Shared,
     Pinned,
     Device(u8),
+    /// On a device, and not from PyTorch's allocator.
+    Outside(u8),
 }
 
 /// The part of a training step that a stack is in.
@@ -77,12 +79,16 @@ impl Site {
 pub struct Bytes {
     pub host: i64,
     pub shared: i64,
+    pub pinned: i64,
     pub device: i64,
+    /// `device` by index. Only a proof knows that.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub by_device: Vec<(u8, i64)>,
 }
 
 impl Bytes {
     pub fn total(&self) -> i64 {
-        self.host.saturating_add(self.shared).saturating_add(self.device)
+        self.host.saturating_add(self.shared).saturating_add(self.pinned).saturating_add(self.device)
     }
 }
 

@@ -38,7 +38,7 @@ impl Migration {
     pub(crate) fn ticks(&mut self, payload: &[u8]) -> Option<Vec<Tick>> {
         let tick = |OldTick { loop_id, micros, tensors, heap, python, shared, devices, turns }| {
             self.turns += u64::from(turns);
-            let floor = Live { tensors, heap, python, shared, pinned: 0, devices };
+            let floor = Live { tensors, heap, python, shared, devices, ..Live::default() };
             Tick { loop_id, micros, floor, turns, allocated: self.turns }
         };
         Some(postcard::from_bytes::<Vec<OldTick>>(payload).ok()?.into_iter().map(tick).collect())

@@ -9,7 +9,7 @@ use crate::format_1::Migration;
 use crate::frames::Frames;
 use crate::{
     Blind, Caught, Dispatch, End, Exit, Gauge, Investigation, Launch, Limits, Loop, MAGIC, Meter, OutOfMemory, Process,
-    READINGS_TAG, Readings, Record, Release, Site, Survey, TICKS_TAG, Tick, VERSION,
+    READINGS_TAG, Readings, Record, Release, Site, Survey, TICKS_TAG, Tick, VERSION, format_2,
 };
 
 /// All of a stream's records are held in memory.
@@ -105,7 +105,7 @@ impl Stream {
         let mut migration = (version == 1).then(Migration::default);
         for _ in 0..most_parts {
             if !frames
-                .advance(|tag, payload| stream.take(tag, payload, migration.as_mut()).is_some())
+                .advance(|tag, payload| stream.take(version, tag, payload, migration.as_mut()).is_some())
                 .map_err(failed)?
             {
                 break;
@@ -116,10 +116,11 @@ impl Stream {
     }
 
     /// None if the payload is not what its tag says.
-    fn take(&mut self, tag: u8, payload: &[u8], migration: Option<&mut Migration>) -> Option<()> {
+    fn take(&mut self, version: u32, tag: u8, payload: &[u8], migration: Option<&mut Migration>) -> Option<()> {
         match (tag, migration) {
             (TICKS_TAG, Some(migration)) => self.ticks.extend(migration.ticks(payload)?),
             (_, Some(migration)) => self.add(migration.record(payload)?),
+            (TICKS_TAG, None) if version == 2 => self.ticks.extend(format_2::ticks(payload)?),
             (TICKS_TAG, None) => self.ticks.extend(postcard::from_bytes::<Vec<Tick>>(payload).ok()?),
             (READINGS_TAG, None) => self.readings.extend(postcard::from_bytes::<Vec<Readings>>(payload).ok()?),
             (_, None) => self.add(serde_json::from_slice(payload).ok()?),

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Caught, Frame, Investigation, Meter, Site};
+use crate::{Caught, Frame, Investigation, Meter, Phase, Site};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -60,6 +60,8 @@ pub enum Blind {
     Functions,
     /// A device's totals are known, and not its blocks.
     DeviceBlocks,
+    /// An accelerator is in use, and not even its totals are known.
+    Device,
 }
 
 /// Opens the stream of a probed process.
@@ -91,15 +93,22 @@ pub struct Live {
     pub pinned: i64,
     /// By device index.
     pub devices: Vec<(u8, i64)>,
+    /// What libraries have allocated past PyTorch, by device index.
+    pub outside: Vec<(u8, i64)>,
 }
 
 impl Live {
     pub fn host(&self) -> i64 {
-        self.tensors.saturating_add(self.heap).saturating_add(self.python).saturating_add(self.pinned)
+        self.tensors.saturating_add(self.heap).saturating_add(self.python)
+    }
+
+    /// All that counts against the host's limits.
+    pub fn in_ram(&self) -> i64 {
+        self.host().saturating_add(self.shared).saturating_add(self.pinned)
     }
 
     pub fn total(&self) -> i64 {
-        self.devices.iter().fold(self.host().saturating_add(self.shared), |sum, device| sum.saturating_add(device.1))
+        self.devices.iter().chain(&self.outside).fold(self.in_ram(), |sum, device| sum.saturating_add(device.1))
     }
 }
 
@@ -186,6 +195,10 @@ pub struct DeviceGauge {
     pub peak: u64,
     /// The most that PyTorch may reserve: the device's size, or the part of it that the program set.
     pub capacity: Option<u64>,
+    /// The whole device's.
+    pub size: Option<u64>,
+    /// What libraries have allocated past PyTorch.
+    pub outside: u64,
     pub uuid: Option<String>,
 }
 
@@ -224,11 +237,30 @@ pub struct Limits {
 #[serde(default)]
 pub struct OutOfMemory {
     pub micros: u64,
+    pub asker: Asker,
+    /// Zero if it is not known.
     pub requested: u64,
     pub device: DeviceGauge,
+    /// What the driver said was free on the device.
+    pub free: Option<u64>,
+    /// The free bytes in the private pools of CUDA graphs.
+    pub private: u64,
+    pub has_expandable_segments: bool,
     pub stack: Vec<Frame>,
+    pub phase: Phase,
     /// What filled the device at that moment.
     pub sites: Vec<Site>,
+}
+
+/// Who was refused.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Asker {
+    /// PyTorch's.
+    #[default]
+    Allocator,
+    /// A library, or CUDA itself as it made a context or loaded a kernel.
+    Other,
 }
 
 /// A probed process ended in a way that it could tell of.
@@ -240,6 +272,8 @@ pub struct End {
     pub exception: Option<String>,
     /// Whether that exception said that memory had run out.
     pub out_of_memory: bool,
+    /// Whether that was the host's, so that any failure on a device was survived.
+    pub on_host: bool,
     /// Whether it left through `_exit`.
     pub abrupt: bool,
     /// The steps that were done when leakline stopped it, for `--steps`.
@@ -289,15 +323,34 @@ pub struct Observed {
     pub resident: Resident,
 }
 
-/// What NVML says of one GPU.
+/// What NVML says of one GPU, or of one instance of a GPU in MIG mode.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Card {
     pub uuid: String,
+    /// The GPU's number in `nvidia-smi`.
+    pub number: u32,
+    /// Its number in CUDA, by the environment that the job started with. None if that does not tell, or hides it.
+    pub index: Option<u32>,
+    /// Whether that environment hides it.
+    pub is_hidden: bool,
     pub capacity: u64,
     pub used: u64,
     /// Of `used`, by the job's processes. In a container NVML may know them by other pids, and then this is zero.
     pub used_by_job: u64,
+    /// Of `used`, by processes that are known not to be the job's.
+    pub used_by_others: u64,
+    /// The largest of those.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub others: Vec<CardUser>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CardUser {
+    pub pid: u32,
+    pub name: String,
+    pub bytes: u64,
 }
 
 /// How the launched command ended.

@@ -40,6 +40,13 @@ macro_rules! entry_with_stack {
     ($entry:ident, $body:ident, arguments = 1) => { entry_with_stack!($entry, $body, "rsi"); };
     ($entry:ident, $body:ident, arguments = 2) => { entry_with_stack!($entry, $body, "rdx"); };
     ($entry:ident, $body:ident, arguments = 3) => { entry_with_stack!($entry, $body, "rcx"); };
+    ($entry:ident<$place:ident>, $body:ident, arguments = 5) => {
+        // SAFETY: as below.
+        #[unsafe(naked)]
+        unsafe extern "C" fn $entry<const $place: usize>() {
+            std::arch::naked_asm!("mov r9, rsp", "jmp {}", sym $body::<$place>);
+        }
+    };
     ($entry:ident, $body:ident, $register:literal) => {
         // SAFETY: the register is the next free one for arguments, and the jump leaves the stack as the caller made it.
         #[unsafe(naked)]
@@ -50,22 +57,30 @@ macro_rules! entry_with_stack {
 }
 pub(crate) use entry_with_stack;
 
-/// Defines `$entry`, which takes two arguments, calls `$note`, and then jumps to the address in the first word of
-/// the static `$real`. That function sees the original caller's return address.
+/// Defines `$entry`, which takes two arguments, passes them to `$choose`, and jumps with them to the address that it
+/// returns. The function there sees the original caller's return address.
 macro_rules! entry_that_jumps {
-    ($entry:ident, $note:ident, $real:ident) => {
+    ($entry:ident, $choose:ident) => {
         // SAFETY: both arguments are kept across the call, and three pushes leave the stack aligned for it.
         #[unsafe(naked)]
         unsafe extern "C" fn $entry() {
             std::arch::naked_asm!(
                 "push rdi", "push rsi", "push rax",
-                "call {note}",
+                "call {choose}",
+                "mov r11, rax",
                 "pop rax", "pop rsi", "pop rdi",
-                "jmp qword ptr [rip + {real}]",
-                note = sym $note,
-                real = sym $real,
+                "jmp r11",
+                choose = sym $choose,
             );
         }
     };
 }
 pub(crate) use entry_that_jumps;
+
+/// The code of a function that returns zero.
+pub(crate) const RETURN_ZERO: [u8; 3] = [0x31, 0xc0, 0xc3];
+
+/// The address at which a thread goes on when its signal handler returns.
+pub(crate) fn next_instruction(context: &mut libc::ucontext_t) -> &mut i64 {
+    &mut context.uc_mcontext.gregs[libc::REG_RIP as usize]
+}

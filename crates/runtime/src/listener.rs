@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use leakline_recording::Memory;
+use leakline_recording::{Asker, Memory};
 
 use crate::arch::PAGE;
 use crate::counters::Counter;
@@ -65,9 +65,49 @@ pub struct Allocation {
 /// What a device's allocator says of itself.
 #[derive(Clone, Copy)]
 pub struct DeviceTotals {
+    /// c10's number for the type of device.
+    pub kind: u8,
     pub index: u8,
     pub allocated: u64,
     pub reserved: u64,
+}
+
+/// A request that a device could not meet.
+#[derive(Clone, Copy)]
+pub struct Refusal {
+    pub asker: Asker,
+    pub index: u8,
+    pub requested: u64,
+    /// None if the driver could not be asked.
+    pub room: Option<Room>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Room {
+    pub free: u64,
+    pub size: u64,
+}
+
+/// What a call to CUDA's runtime or driver did, or is about to undo.
+#[derive(Clone)]
+pub enum DriverEvent {
+    Allocated {
+        block: Allocation,
+        index: u8,
+        asker: Asker,
+    },
+    /// The blocks that begin in this range go back.
+    Freeing(Range<usize>),
+    Refused(Refusal),
+    /// The driver has allocated pinned pages, or has pinned pages that the caller had.
+    Pinned {
+        pages: Allocation,
+        were_callers: bool,
+    },
+    PinningRefused,
+    Unpinning(usize),
+    /// A context ends, with all that was allocated in it.
+    Resetting,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -97,8 +137,14 @@ pub trait Listener: Sync {
     fn freed(&self, address: usize) -> Option<Memory>;
     fn mapped(&self, pages: Allocation, callers: Callers<'_>);
     fn unmapped(&self, pages: Range<usize>);
-    fn device_totals(&self, totals: DeviceTotals);
-    fn device_failed(&self, totals: DeviceTotals, requested: u64);
+    /// A device's allocator has handed out a block, and `totals` include it.
+    fn device_tensor(&self, tensor: Allocation, totals: DeviceTotals);
+    fn device_tensor_freed(&self, address: usize, totals: DeviceTotals);
+    fn device_failed(&self, totals: DeviceTotals, refusal: Refusal);
+    fn driver(&self, event: DriverEvent, callers: Callers<'_>);
+    /// PyTorch gives a pinned block back by its `context`, and not by its address.
+    fn pinned_tensor(&self, tensor: Allocation, context: usize);
+    fn pinned_tensor_freed(&self, context: usize);
     /// The libraries are these now.
     fn libraries(&self, libraries: &[Library]);
     /// The calling thread is about to start another.

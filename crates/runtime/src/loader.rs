@@ -162,6 +162,12 @@ impl Pinned<'_> {
         unsafe { self.object.imports() }
     }
 
+    /// An entry of one of the object's tables of virtual functions.
+    pub(crate) fn virtual_slot(&self, slot: usize) -> Option<Import<'_>> {
+        let is_inside = slot.is_multiple_of(8) && self.object.writable.iter().any(|range| range.contains(&slot));
+        is_inside.then_some(Import { object: self.object, name: c"", slot, lazy: false, own: None })
+    }
+
     /// The object's own definition of a function, rather than a dependency's.
     pub(crate) fn defines(&self, name: &CStr) -> Option<usize> {
         // SAFETY: the handle is open and the name is a C string.
@@ -194,14 +200,19 @@ impl Import<'_> {
         unsafe { AtomicUsize::from_ptr(self.slot as *mut usize) }
     }
 
+    /// Where the slot leads. That is into its own object, until it has been bound.
+    pub(crate) fn target(&self) -> usize {
+        self.cell().load(Ordering::Relaxed)
+    }
+
     /// Whether the slot leads to `function`, or has not been bound yet.
     pub(crate) fn leads_to(&self, function: usize) -> bool {
-        let target = self.cell().load(Ordering::Relaxed);
+        let target = self.target();
         target == function || (self.lazy && self.object.code.contains(&target) && self.own != Some(target))
     }
 
     pub(crate) fn leads_into(&self, object: &Library) -> bool {
-        object.code.contains(&self.cell().load(Ordering::Relaxed))
+        object.code.contains(&self.target())
     }
 
     /// Says whether the slot could be written.

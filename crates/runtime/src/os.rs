@@ -36,6 +36,14 @@ pub fn in_main_thread() -> bool {
     known == thread_pointer()
 }
 
+/// Whether the kernel's name for the calling thread begins so.
+pub fn is_thread_named(start: &str) -> bool {
+    let mut name = [0u8; 16];
+    // SAFETY: a name has at most 16 bytes, with its final zero.
+    unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
+    name.starts_with(start.as_bytes())
+}
+
 /// Makes no system call, and is false until `in_main_thread` has been true.
 #[inline]
 pub(crate) fn is_known_main_thread() -> bool {

@@ -3,6 +3,8 @@
 use std::rc::Rc;
 
 use hashbrown::HashMap;
+use leakline_pytorch::frames;
+use leakline_recording::Phase;
 use leakline_report::Location;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -87,16 +89,22 @@ pub(crate) struct Frame {
 }
 
 impl Frame {
+    fn torch_module(&self) -> Option<&str> {
+        self.file.torch_module.map(|start| &self.file.path[start..])
+    }
+
     fn role(&self) -> Role {
-        let Some(module) = self.file.torch_module.map(|start| &self.file.path[start..]) else { return Role::Other };
-        match (module, &*self.function) {
-            ("nn/modules/module.py", "_call_impl" | "_wrapped_call_impl") => Role::Forward,
-            ("autograd/__init__.py" | "_tensor.py", "backward") => Role::Backward,
-            ("nn/modules/module.py", "_apply" | "load_state_dict") | ("nn/parameter.py", _) => Role::Parameters,
-            (_, "__init__") if module.starts_with("nn/") => Role::Parameters,
-            _ if module.starts_with("optim/") => Role::Optimizer,
-            _ => Role::Other,
+        match self.torch_module().and_then(|module| frames::phase(module, &self.function)) {
+            Some(Phase::Forward) => Role::Forward,
+            Some(Phase::Backward) => Role::Backward,
+            Some(Phase::Optimizer) => Role::Optimizer,
+            Some(Phase::Parameters) => Role::Parameters,
+            Some(Phase::Loader | Phase::Other) | None => Role::Other,
         }
+    }
+
+    fn begins_backward_thread(&self) -> bool {
+        self.torch_module().is_some_and(|module| frames::begins_backward_thread(module, &self.function))
     }
 }
 
@@ -149,6 +157,7 @@ impl Stacks {
         // An optimizer may run the model through a closure, and that is still the model's work.
         let outer_optimizer = roles().rposition(|role| role == Role::Optimizer).map_or(0, |at| at + 1);
         let role = match roles().skip(outer_optimizer).max() {
+            _ if frames.first().is_some_and(|&frame| self.frame(frame).begins_backward_thread()) => Role::Backward,
             Some(role) if role != Role::Other => role,
             _ => roles().max().unwrap_or_default(),
         };

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use leakline_pytorch::frames;
 use leakline_recording::Phase;
 
 /// The name that [`Origins::library`] gives to the standard library.
@@ -98,16 +99,10 @@ pub fn landmark(file: &str, function: &str) -> Landmark {
         return Landmark::Import;
     }
     let Some((_, inside)) = file.rsplit_once("/torch/") else { return Landmark::None };
-    Landmark::Enters(match (inside, function) {
-        ("utils/data/_utils/worker.py", "_worker_loop") => return Landmark::WorkerLoop,
-        ("utils/data/dataloader.py", "__next__") | ("utils/data/_utils/fetch.py", "fetch") => Phase::Loader,
-        ("nn/modules/module.py", "_call_impl") | ("_dynamo/eval_frame.py", "compile_wrapper") => Phase::Forward,
-        ("autograd/__init__.py", "backward" | "grad") => Phase::Backward,
-        ("optim/optimizer.py", "wrapper") => Phase::Optimizer,
-        ("nn/modules/module.py", "_apply") => Phase::Parameters,
-        (_, "__init__") if inside.starts_with("nn/modules/") => Phase::Parameters,
-        _ => return Landmark::None,
-    })
+    if (inside, function) == ("utils/data/_utils/worker.py", "_worker_loop") {
+        return Landmark::WorkerLoop;
+    }
+    frames::phase(inside, function).map_or(Landmark::None, Landmark::Enters)
 }
 
 #[cfg(test)]

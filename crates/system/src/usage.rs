@@ -41,10 +41,8 @@ pub fn is_overcommit_forbidden() -> bool {
     read("/proc/sys/vm/overcommit_memory").is_some_and(|mode| mode.trim() == "2")
 }
 
-/// Whether the process was started with that environment variable.
-pub fn has_variable(pid: u32, name: &str) -> bool {
-    let environment = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-    environment
-        .split(|&byte| byte == 0)
-        .any(|entry| entry.strip_prefix(name.as_bytes()).is_some_and(|rest| rest.starts_with(b"=")))
+/// The value that the process was started with for that environment variable.
+pub fn variable(pid: u32, name: &str) -> Option<String> {
+    let environment = read(format!("/proc/{pid}/environ"))?;
+    environment.split('\0').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('=')).map(str::to_owned)
 }

@@ -86,7 +86,8 @@ impl<'a> Measure<'a> {
 impl Judged<'_> {
     /// Bytes a step, while it grew.
     pub(crate) fn rate_in(&self, space: Space) -> f64 {
-        self.measure.rate(space)
+        let is_from_there = self.track.allocated().is_some_and(|site| Space::of(site.memory) == space);
+        self.measure.rate(if is_from_there && space.device().is_some() { space.whole() } else { space })
     }
 
     pub(crate) fn rate(&self) -> f64 {
@@ -160,7 +161,10 @@ fn judge_one<'a>(tracks: &'a Tracks<'a>, track: &'a HolderTrack<'a>) -> Judged<'
     let (holder, thresholds) = (track.holder, tracks.thresholds);
     let rough = Measure::by_censuses(track, 0.0);
     let matters = |&space: &Space| rough.rate(space) >= thresholds.least_rate.min(rough.rate(Space::Host)).max(1.0);
-    let space = tracks.spaces().into_iter().find(matters).unwrap_or(Space::Host);
+    let mut spaces = tracks.spaces();
+    let devices = spaces.partition_point(|it| matches!(it, Space::Device(_)));
+    spaces[..devices].sort_by(|&one, &other| rough.rate(other).total_cmp(&rough.rate(one)));
+    let space = spaces.into_iter().find(matters).unwrap_or(Space::Host);
     let witnesses = witness::of(tracks, track, space, rough.rate(space));
     let telling = witnesses.iter().find(|it| matches!(it.course.shape, Shape::Growing(_) | Shape::Levelled(_)));
     let Witness { source, course } = *telling.unwrap_or(&witnesses[0]);
@@ -288,7 +292,7 @@ fn kind_of(track: &HolderTrack<'_>, space: Space) -> Kind {
         HolderKind::Native if holder.cyclic => Kind::Cycle,
         _ if space == Space::Shared => Kind::SharedMemory,
         _ if graph > storage.max(plain) => Kind::Graph,
-        _ if storage >= plain.max(1) || matches!(space, Space::Device(_)) => Kind::Tensor,
+        _ if storage >= plain.max(1) || space != Space::Host => Kind::Tensor,
         _ => Kind::Object,
     }
 }

@@ -68,16 +68,27 @@ impl Interval<'_> {
         (self.freed(space).unwrap_or(0.0) - self.holder.map_or(0.0, |holder| holder.bytes as f64)).max(0.0)
     }
 
+    /// The share of its device memory that is on one device. A census knows only where most of it is.
+    fn share_on(&self, index: u8) -> f64 {
+        let Some(holder) = self.holder else { return 0.0 };
+        let freed = holder.proof.iter().flat_map(|proof| [&proof.alone, &proof.together]).max_by_key(|it| it.device);
+        match freed.filter(|it| it.device > 0 && !it.by_device.is_empty()) {
+            Some(freed) => Space::Device(index).part(freed) / freed.device as f64,
+            None => f64::from(holder.device.is_none_or(|own| own == index)),
+        }
+    }
+
     /// Its growth in one space: what the census counted, or the like share of what the proof freed, if that is more.
     pub(crate) fn gain(&self, space: Space) -> f64 {
         let Some(holder) = self.holder else { return 0.0 };
         let (growth, bytes, storage) = (holder.growth as f64, holder.bytes as f64, &holder.storage_growth);
         let device = storage.device as f64 + if holder.device.is_some() { holder.saved_growth as f64 } else { 0.0 };
         let counted = match space {
-            Space::Device(index) if holder.device.is_some_and(|own| own != index) => return 0.0,
-            Space::Device(_) => device,
+            Space::Device(index) => device * self.share_on(index),
+            Space::Outside(_) => return 0.0,
+            Space::Pinned => storage.pinned as f64,
             Space::Shared => storage.shared as f64,
-            Space::Host => growth - storage.shared as f64 - device,
+            Space::Host => growth - storage.shared as f64 - storage.pinned as f64 - device,
         };
         let share = match holder.kind {
             HolderKind::Collection if holder.items > 0 => holder.items_added as f64 / holder.items as f64,

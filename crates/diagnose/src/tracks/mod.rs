@@ -75,6 +75,8 @@ impl<'a> Tracks<'a> {
             }
         }
         let long = process.loops.iter().filter(|it| it.turns as f64 >= thresholds.least_steps);
+        let is_building = process.stopped_while_building();
+        let role = |it: &StepLoop| if is_building { Role::SetUp } else { it.role(&process.loops, thresholds) };
         Self {
             process,
             settings,
@@ -82,9 +84,7 @@ impl<'a> Tracks<'a> {
             holders: holder::join(process, |it| &it.holders),
             touched: holder::join(process, |it| &it.touched),
             sites,
-            loops: long
-                .map(|step_loop| Stage { step_loop, role: step_loop.role(&process.loops, thresholds) })
-                .collect(),
+            loops: long.map(|step_loop| Stage { step_loop, role: role(step_loop) }).collect(),
         }
     }
 
@@ -163,8 +163,8 @@ impl<'a> Tracks<'a> {
 
     pub(crate) fn spaces(&self) -> Vec<Space> {
         let devices = self.process.stream.gauges.iter().flat_map(|gauge| &gauge.live.devices);
-        let mut spaces: Vec<Space> =
-            devices.map(|it| Space::Device(it.0)).chain([Space::Shared, Space::Host]).collect();
+        let on_devices = devices.flat_map(|it| [Space::Device(it.0), Space::Outside(it.0)]);
+        let mut spaces: Vec<Space> = on_devices.chain([Space::Pinned, Space::Shared, Space::Host]).collect();
         spaces.sort_unstable();
         spaces.dedup();
         spaces

@@ -1,6 +1,6 @@
 //! Why each kind of growth happens, and how to mend it. It follows from types and from what was seen, never from names.
 
-use leakline_recording::{Garbage, Holder, HolderKind, Hop, Link, Phase, Site, View};
+use leakline_recording::{Garbage, Holder, HolderKind, Hop, Link, Memory, Phase, Site, View};
 use leakline_report::{Finding, Kind, Library, Location, units};
 
 use super::{bytes, libraries};
@@ -106,6 +106,17 @@ pub(super) fn held(&Case { process, track, name, kind, lets_go }: &Case<'_>) -> 
         ),
         _ => values(holder, name, lets_go, process.stream.worker),
     }
+}
+
+pub(super) fn pinned(Words { why, help }: &Words) -> Words {
+    Words::new(
+        format!(
+            "{why} Its tensors are pinned, by `pin_memory` or by a copy from the GPU with `non_blocking=True`, so they cannot be swapped out."
+        ),
+        format!(
+            "{help} If you need them all, keep a `.clone()` made after the copy has finished, which is ordinary memory."
+        ),
+    )
 }
 
 /// The user's line that turns gradients off, if nothing is trained and the graphs are made in another thread.
@@ -223,7 +234,19 @@ pub(super) fn unheld(site: Option<&Site>, kind: Kind, release: Option<&Library>)
     let file = site.and_then(|site| site.native.as_deref());
     let in_operator = site.is_some_and(|site| matches!(site.phase, Phase::Forward | Phase::Backward));
     let library = file.unwrap_or("A native library");
+    let is_from_driver = site.is_some_and(|site| matches!(site.memory, Memory::Outside(_) | Memory::Pinned));
     match (kind, file.and_then(facts::native)) {
+        (Kind::Native, Some(Native::ForeignCalls)) if is_from_driver => Words::new(
+            "This line gets memory from CUDA through a foreign function call, and does not give it back. PyTorch's own figures leave it out.",
+            "Free each block when you are done with it, or allocate one buffer before the loop.",
+        ),
+        (Kind::Native, _) if is_from_driver => Words::new(
+            format!(
+                "{} gets this from CUDA and does not give it back. PyTorch's own figures leave it out.",
+                release.map_or(library.to_owned(), Library::to_string)
+            ),
+            "Look for what keeps this call's result, such as an array, an engine or a communicator, and reuse or close it. If the library has a memory pool, limit that.",
+        ),
         (Kind::Native, Some(Native::TorchKernels)) if in_operator => Words::new(
             format!(
                 "The usual cause is that PyTorch's CPU kernels (oneDNN, in {library}) build a plan for each new input shape and cache it, up to about a thousand for each cache."

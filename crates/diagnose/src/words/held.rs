@@ -3,12 +3,13 @@
 use leakline_recording::{HolderKind, Link, Orphans, Path, Site};
 use leakline_report::{Finding, Hop, Kind, units};
 
-use super::{SELDOM, advice, bytes, stacks, step_name, stores, unheld};
+use super::{SELDOM, advice, bytes, memory, stacks, step_name, stores, unheld};
 use crate::assess::holder::Judged;
 use crate::blame::{self, Line};
 use crate::judge::Cause;
 use crate::process::Probed;
 use crate::rounds::{self, Round};
+use crate::space::Space;
 use crate::tracks::{HolderTrack, Tracks, is_inside};
 use crate::{books, facts};
 
@@ -63,6 +64,17 @@ pub(crate) fn cause<'a>(process: &'a Probed, tracks: &Tracks<'_>, family: &[&Jud
     if let [sibling, rest @ ..] = &siblings[..] {
         let more = if rest.is_empty() { "grows".to_owned() } else { format!("and {} more grow", rest.len()) };
         words.why = format!("{} `{sibling}` {more} with it.", words.why);
+    }
+    let is_elsewhere =
+        |space: &Space| ![first.space, Space::Host].contains(space) && !matches!(space, Space::Outside(_));
+    for space in tracks.spaces().into_iter().filter(is_elsewhere) {
+        if first.rate_in(space) >= tracks.thresholds.least_rate {
+            let (rate, memory) = (bytes(first.rate_in(space)), memory(process, space));
+            words.why = format!("{} It also gains {rate} a step in {memory}.", words.why);
+        }
+    }
+    if first.space == Space::Pinned {
+        words = advice::pinned(&words);
     }
     words.fill(finding);
     finding.label = Some(if has_line { label(process, first, &path, lets_go, cause.round) } else { UNSEEN.to_owned() });

@@ -28,7 +28,11 @@ fn bytes(amount: f64) -> String {
 /// "host memory", "cuda:0".
 fn memory(process: &Probed, space: Space) -> String {
     let name = process.name_of(space);
-    if matches!(space, Space::Device(_)) { name } else { format!("{name} memory") }
+    match space {
+        Space::Device(_) => name,
+        Space::Outside(_) => format!("{name} outside PyTorch's allocator"),
+        Space::Pinned | Space::Shared | Space::Host => format!("{name} memory"),
+    }
 }
 
 fn hop(link: &Link) -> Hop {

@@ -121,8 +121,12 @@ pub(crate) fn blind(blind: Blind) -> &'static str {
             "The program ran more functions than leakline follows, so it may miss later steps and lines."
         }
         Blind::DeviceBlocks => {
-            "PyTorch's CUDA allocator does not report to leakline here, so device figures come from \
-             `torch.cuda.memory_stats()`, and there is no allocating line, proof or breakdown for them."
+            "The device's allocator does not report to leakline here, so its figures come from PyTorch's \
+             `memory_stats()`, and there is no allocating line, proof or breakdown for them."
+        }
+        Blind::Device => {
+            "The program uses an accelerator whose tensors leakline cannot count: its allocator neither reports them nor \
+             keeps statistics. A leak on it would go unseen."
         }
     }
 }

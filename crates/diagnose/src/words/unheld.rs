@@ -81,7 +81,8 @@ pub(crate) fn residual<'a>(process: &'a Probed, tracks: &Tracks<'_>, residual: &
     let orphans = site.and_then(|site| blame::orphans(tracks, window, site, rate));
     let kind = match site.map(|site| site.memory) {
         _ if space == Space::Shared => Kind::SharedMemory,
-        _ if orphans.is_some() => Kind::Native,
+        _ if orphans.is_some() || matches!(space, Space::Outside(_)) => Kind::Native,
+        Some(Memory::Pinned) if site.is_some_and(|site| site.native.is_some()) => Kind::Native,
         Some(Memory::Heap) if native != Some(Native::Interpreter) && !residual.reaches_variables => Kind::Native,
         Some(Memory::Heap | Memory::Python) | None if space == Space::Host => Kind::Object,
         _ => Kind::Tensor,
@@ -97,6 +98,10 @@ pub(crate) fn residual<'a>(process: &'a Probed, tracks: &Tracks<'_>, residual: &
     let failure = process.stream.investigations.last().and_then(|it| it.failure.as_deref());
     cause.collectable = searched.then_some(false);
     cause.finding.proof = Some(match (failure, searched, comparisons.count()) {
+        _ if kind == Kind::Native && space != Space::Host && orphans.is_none() => {
+            "it comes from CUDA, in calls that were counted, and leakline cannot ask their library to release it"
+                .to_owned()
+        }
         (Some(failure), ..) => format!("no holder was found: {failure}"),
         (_, true, _) if kind == Kind::Native => {
             "no Python object was found to hold it, in a search of the whole heap".to_owned()

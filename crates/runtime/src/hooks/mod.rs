@@ -1,9 +1,12 @@
-//! Redirects the calls that loaded libraries make to the allocator, to c10 and to a few process functions.
+//! Redirects the calls that loaded libraries make to the allocator, to c10, to CUDA and to a few process functions.
 
+mod cuda;
+mod drivers;
 mod hook;
-pub(crate) mod large_tensors;
+pub(crate) mod left_out;
 pub mod malloc;
 mod mmap;
+mod pinned;
 mod process;
 pub mod pymalloc;
 mod torch;
@@ -12,6 +15,8 @@ use std::collections::BTreeSet;
 use std::sync::Once;
 use std::sync::atomic::Ordering::Relaxed;
 
+pub use self::cuda::pytorchs_room;
+pub(crate) use self::drivers::Driver;
 use self::hook::Hook;
 use crate::listener::{self, Listener};
 use crate::loader::{self, Import, Library};
@@ -26,6 +31,7 @@ struct Scan {
     /// The code addresses of those that are patched, and the loader's count of unloads when that was true.
     patched: BTreeSet<usize>,
     unloads: u64,
+    drivers: Vec<Driver>,
 }
 
 static SCAN: Lock<Scan> = Lock::new();
@@ -49,7 +55,7 @@ pub fn switch_on(gil: Gil<'_>, listener: &'static dyn Listener, forked: bool) {
     });
     listener::register(listener);
     counters::reset();
-    large_tensors::forget_all();
+    left_out::forget_all();
     python::remember_main_thread();
     process::OWNER.store(std::process::id(), Relaxed);
     if forked {
@@ -75,18 +81,27 @@ pub fn is_scan_wanted() -> bool {
     process::SCAN_WANTED.load(Relaxed)
 }
 
-/// The library that has the interpreter's code.
-pub(crate) fn interpreter_library() -> Option<Library> {
+/// The libraries that a copy of the process must change.
+pub(crate) struct ToChange {
+    pub(crate) python: Library,
+    pub(crate) drivers: Vec<Driver>,
+}
+
+pub(crate) fn libraries_to_change() -> Option<ToChange> {
     let address = pyo3::ffi::Py_IncRef as *const () as usize;
-    SCAN.try_with(|scan| scan.as_ref()?.libraries.iter().find(|library| library.code.contains(&address)).cloned())?
+    SCAN.try_with(|scan| {
+        let Scan { libraries, drivers, .. } = scan.as_ref()?;
+        let python = libraries.iter().find(|library| library.code.contains(&address))?.clone();
+        Some(ToChange { python, drivers: drivers.clone() })
+    })?
 }
 
 /// Patches every library that is not patched yet. This may let go of the GIL.
 pub fn scan(gil: Gil<'_>) {
     process::SCAN_WANTED.store(false, Relaxed);
     let (libraries, unloads) = loader::loaded();
-    let patched = SCAN.with(|scan| Some(scan.as_ref().filter(|scan| scan.unloads == unloads)?.patched.clone()));
-    let mut patched = patched.flatten().unwrap_or_default();
+    let known = |scan: &Scan| (scan.unloads == unloads).then(|| (scan.patched.clone(), scan.drivers.clone()));
+    let (mut patched, mut drivers) = SCAN.with(|scan| known(scan.as_ref()?)).flatten().unwrap_or_default();
     let fresh: Vec<&Library> = libraries.iter().filter(|library| !patched.contains(&library.code.start)).collect();
     if !fresh.is_empty() {
         // One of them may still be loading, and need the GIL to finish.
@@ -107,13 +122,16 @@ pub fn scan(gil: Gil<'_>) {
     }
     malloc::choose_sizing(&libraries);
     for library in fresh {
+        let driver = Driver::of(library);
         if !is_exempt(library) {
-            patch(library, &libraries[0], &hooks);
+            patch(library, driver.is_some(), &libraries, &hooks);
+            pinned::hook(library, &libraries);
         }
+        drivers.extend(driver);
         patched.insert(library.code.start);
     }
     listener::tell(|it| it.libraries(&libraries));
-    SCAN.with(|scan| *scan = Some(Scan { libraries, patched, unloads }));
+    SCAN.with(|scan| *scan = Some(Scan { libraries, patched, unloads, drivers }));
 }
 
 /// The loader and the unwinder allocate under locks of their own, and an allocator's inner calls would count twice.
@@ -123,14 +141,23 @@ fn is_exempt(library: &Library) -> bool {
     library.is_ours() || allocator || ["ld-linux", "linux-vdso", "libgcc_s"].iter().any(|it| name.starts_with(it))
 }
 
-/// A `program` that is not position-independent lends its own stubs to the libraries.
-fn patch(library: &Library, program: &Library, hooks: &[Hook]) {
+/// A driver's own calls to CUDA are left alone, since its callers' have been counted.
+fn patch(library: &Library, is_driver: bool, all: &[Library], hooks: &[Hook]) {
+    // A program that is not position-independent lends its own stubs to the libraries.
+    let program = &all[0];
     let name = Some(library.file_name()).filter(|name| !name.is_empty()).unwrap_or("the main program");
     let Some(pinned) = library.pin() else { return log::warn!("{name} is not hooked: the loader no longer has it") };
     let applies = |hook: &&Hook| hook.real.address() != 0 && (hook.applies)(library.file_name());
-    let hooks: Vec<&Hook> = hooks.iter().filter(applies).collect();
+    let is_for_callers = |hook: &&Hook| std::ptr::eq(hook.real, &raw const process::DLSYM);
+    let hooks: Vec<&Hook> = hooks.iter().filter(applies).filter(|hook| !(is_driver && is_for_callers(hook))).collect();
     let hook_for = |name| hooks.iter().find(|hook| hook.real.name == name);
-    let found: Vec<_> = pinned.imports().filter_map(|import| Some((hook_for(import.name)?, import))).collect();
+    let (mut found, mut count) = (Vec::new(), 0);
+    for import in pinned.imports() {
+        match hook_for(import.name) {
+            Some(hook) => found.push((hook, import)),
+            None => count += usize::from(!is_driver && drivers::wrap(library, &import, all)),
+        }
+    }
     // A library that was loaded with RTLD_DEEPBIND may be bound to another allocator, and its unbound slots will be too.
     let goes_elsewhere = |(hook, import): &(&&Hook, Import<'_>)| {
         malloc::stand_in(hook.real.address()).is_some()
@@ -142,7 +169,6 @@ fn patch(library: &Library, program: &Library, hooks: &[Hook]) {
     if has_own_allocator {
         log::warn!("{name} is bound to another allocator, so its blocks are not counted");
     }
-    let mut count = 0;
     for (hook, import) in found.iter().filter(|(hook, import)| import.leads_to(hook.real.address())) {
         if has_own_allocator && malloc::stand_in(hook.real.address()).is_some() {
             continue;

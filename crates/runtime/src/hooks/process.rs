@@ -1,11 +1,14 @@
 //! Hooks that learn of new libraries and threads, of children that were killed, and of an abrupt end.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
+use leakline_recording::Asker;
+
+use super::cuda::{Call, Queries, Wrapped};
 use super::hook::{Hook, Real, is_python};
-use super::malloc;
+use super::{drivers, malloc};
 use crate::arch::entry_that_jumps;
 use crate::mode::{self, Mode};
 use crate::os::ThreadHandle;
@@ -18,19 +21,20 @@ pub(super) static SCAN_WANTED: AtomicBool = AtomicBool::new(false);
 pub(super) static OWNER: AtomicU32 = AtomicU32::new(0);
 
 static DLOPEN: Real = Real::named(c"dlopen");
-static DLSYM: Real = Real::named(c"dlsym");
+pub(super) static DLSYM: Real = Real::named(c"dlsym");
 static PTHREAD_CREATE: Real = Real::named(c"pthread_create");
 static WAITPID: Real = Real::named(c"waitpid");
 static EXIT: Real = Real::named(c"_exit");
 static EXECV: Real = Real::named(c"execv");
 static EXECVE: Real = Real::named(c"execve");
 
-pub(super) fn hooks() -> [Hook; 7] {
+pub(super) fn hooks() -> [Hook; 8] {
     let calls_by_name = |name: &str| name.starts_with("_ctypes.") || name.starts_with("_cffi_backend.");
     [
         Hook::everywhere(&DLOPEN, dlopen as _),
         Hook::everywhere(&PTHREAD_CREATE, pthread_create as _),
         Hook::within(&DLSYM, dlsym as _, calls_by_name),
+        Hook::within(&DLSYM, enter_dlsym as _, drivers::has_its_look_ups_followed),
         // Other libraries call these from signal handlers, where nothing may be allocated.
         Hook::within(&WAITPID, waitpid as _, is_python),
         Hook::within(&EXIT, exit as _, is_python),
@@ -40,22 +44,41 @@ pub(super) fn hooks() -> [Hook; 7] {
 }
 
 // The loader picks its search path by the return address, so `dlopen` must be jumped to and not called.
-entry_that_jumps!(dlopen, note_loading, DLOPEN);
+entry_that_jumps!(dlopen, note_loading);
 
-extern "C" fn note_loading() {
+extern "C" fn note_loading() -> usize {
     if mode::is(Mode::On) {
         SCAN_WANTED.store(true, Relaxed);
         safe_point::request();
         safe_point::start_helper_if_wanted();
     }
+    DLOPEN.address()
 }
 
-/// ctypes and cffi reach `malloc` by name, through no slot.
-unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void {
-    type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
+// So it is with `dlsym`, unless that is given a library to look in.
+entry_that_jumps!(enter_dlsym, choose_dlsym);
+
+unsafe extern "C" fn choose_dlsym(handle: *mut c_void, name: *const c_char) -> usize {
+    let is_library = ![libc::RTLD_DEFAULT, libc::RTLD_NEXT].contains(&handle);
+    // SAFETY: `dlsym` takes a C string.
+    let is_cudas = is_library && !name.is_null() && Call::named(unsafe { CStr::from_ptr(name) }).is_some();
+    if is_cudas { dlsym as *const () as usize } else { DLSYM.address() }
+}
+
+/// ctypes and cffi reach `malloc` by name, through no slot, and many libraries reach CUDA so.
+unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> usize {
+    type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> usize;
     // SAFETY: this is dlsym's signature.
-    let found = unsafe { DLSYM.get::<Dlsym>()(handle, name) };
-    malloc::stand_in(found as usize).map_or(found, |hook| hook as *mut c_void)
+    let find = |name: &CStr| Some(unsafe { DLSYM.get::<Dlsym>()(handle, name.as_ptr()) }).filter(|&found| found != 0);
+    // SAFETY: `dlsym` takes a C string.
+    let name = unsafe { CStr::from_ptr(name) };
+    // The caller's own look-up comes last, so that `dlerror` speaks of that.
+    let for_cuda = Call::named(name).map(|call| (call, Queries::beside(name, find)));
+    match (find(name), for_cuda) {
+        (Some(function), Some((call, queries))) => Wrapped { function, call, asker: Asker::Other, queries }.address(),
+        (Some(function), None) => malloc::stand_in(function).unwrap_or(function),
+        (None, _) => 0,
+    }
 }
 
 unsafe extern "C" fn pthread_create(thread: *mut usize, attributes: usize, routine: usize, argument: usize) -> c_int {

@@ -2,11 +2,11 @@
 
 use std::ffi::{c_int, c_void};
 
-use leakline_recording::Memory;
+use leakline_recording::{Asker, Memory};
 
 use super::hook::{Hook, Real};
-use super::{large_tensors, malloc};
-use crate::listener::{self, Allocation, DeviceTotals};
+use super::{cuda, left_out, malloc};
+use crate::listener::{self, Allocation, DeviceTotals, Refusal};
 use crate::mode::{self, Mode};
 
 static REPORT_USAGE: Real = Real::named(c"_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE");
@@ -17,12 +17,18 @@ static REPORT_FAILURE: Real = Real::named(c"_ZN3c1027reportOutOfMemoryToProfiler
 #[repr(C)]
 struct Device {
     kind: u8,
-    index: u8,
+    /// Negative where a type has only one device.
+    index: i8,
 }
 
 impl Device {
     fn totals(self, allocated: usize, reserved: usize) -> DeviceTotals {
-        DeviceTotals { index: self.index, allocated: allocated as u64, reserved: reserved as u64 }
+        DeviceTotals {
+            kind: self.kind,
+            index: self.index.max(0) as u8,
+            allocated: allocated as u64,
+            reserved: reserved as u64,
+        }
     }
 }
 
@@ -50,27 +56,23 @@ unsafe extern "C" fn allocate_tensor(out: *mut *mut c_void, alignment: usize, si
     if status == 0 && mode::is(Mode::On) {
         // SAFETY: on success `out` was written.
         let address = unsafe { *out } as usize;
-        if size >= large_tensors::LEAST_BYTES && malloc::knows_sizes() {
-            large_tensors::note(address..address + size);
+        if size >= left_out::LEAST_BYTES && malloc::knows_sizes() {
+            left_out::note(address..address + size);
         }
         listener::tell(|it| it.tensor(Allocation { address, bytes: size as u64 }, Memory::Tensor));
     }
     status
 }
 
-/// CUDA's caching allocator calls this for each block, and so do CPU tensors in shared memory or in a mapped file.
+/// A device's caching allocator calls this for each block, and so do CPU tensors in shared memory or in a mapped file.
 unsafe extern "C-unwind" fn report_usage(block: *mut c_void, size: i64, total: usize, reserved: usize, device: Device) {
-    if !mode::is(Mode::Off) && [CPU, CUDA].contains(&device.kind) {
-        listener::tell(|listener| {
-            let memory = if device.kind == CUDA { Memory::Device(device.index) } else { Memory::Shared };
-            if size < 0 {
-                listener.freed(block as usize);
-            } else if mode::is(Mode::On) {
-                listener.tensor(Allocation { address: block as usize, bytes: size as u64 }, memory);
-            }
-            if device.kind == CUDA {
-                listener.device_totals(device.totals(total, reserved));
-            }
+    if mode::is(Mode::On) || (mode::is(Mode::Copy) && size < 0) {
+        let tensor = Allocation { address: block as usize, bytes: size.unsigned_abs() };
+        listener::tell(|listener| match (device.kind, size < 0) {
+            (CPU, false) => listener.tensor(tensor, Memory::Shared),
+            (CPU, true) => drop(listener.freed(tensor.address)),
+            (_, false) => listener.device_tensor(tensor, device.totals(total, reserved)),
+            (_, true) => listener.device_tensor_freed(tensor.address, device.totals(total, reserved)),
         });
     }
     // SAFETY: this is the signature that the mangled name spells.
@@ -78,8 +80,11 @@ unsafe extern "C-unwind" fn report_usage(block: *mut c_void, size: i64, total: u
 }
 
 unsafe extern "C-unwind" fn report_failure(size: i64, total: usize, reserved: usize, device: Device) {
-    if mode::is(Mode::On) && device.kind == CUDA {
-        listener::tell(|it| it.device_failed(device.totals(total, reserved), size.unsigned_abs()));
+    if mode::is(Mode::On) && device.kind != CPU {
+        let (totals, room) =
+            (device.totals(total, reserved), (device.kind == CUDA).then(cuda::pytorchs_room).flatten());
+        let refusal = Refusal { asker: Asker::Allocator, index: totals.index, requested: size.unsigned_abs(), room };
+        listener::tell(|it| it.device_failed(totals, refusal));
     }
     // SAFETY: this is the signature that the mangled name spells.
     unsafe { REPORT_FAILURE.get::<ReportFailure>()(size, total, reserved, device) }

@@ -7,9 +7,10 @@ use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };
 
+use super::alone;
 use super::maps::{self, Mapping};
 use crate::arch::SECCOMP_ARCH;
-use crate::loader::Library;
+use crate::hooks::ToChange;
 
 /// These touch only the copy's own memory, or read.
 const ALLOWED: [i64; 13] = [
@@ -91,29 +92,16 @@ pub(super) unsafe fn detach(mailbox: usize) -> Option<()> {
 /// Forbids system calls, and returns the memory map. The process ends when its parent, `supervisor`, does.
 ///
 /// # Safety
-/// This must be a copy that has been detached, and `python` the interpreter's library.
-pub(super) unsafe fn confine(python: &Library, supervisor: u32) -> Option<Vec<Mapping>> {
+/// This must be a copy that has been detached, and `libraries` those of its program.
+pub(super) unsafe fn confine(libraries: &ToChange, supervisor: u32) -> Option<Vec<Mapping>> {
     // SAFETY: this changes only this process.
     unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) };
     (std::os::unix::process::parent_id() == supervisor).then_some(())?;
     let mappings = maps::read()?;
     // SAFETY: this only turns core dumps off. It comes after the use of /proc, which it makes root's.
     unsafe { libc::prctl(libc::PR_SET_DUMPABLE, 0) };
-    ignore_other_threads(python);
+    // SAFETY: by the caller's promise.
+    unsafe { alone::prepare(libraries) }?;
     filters()?.iter().try_for_each(|filter| seccompiler::apply_filter(filter).ok())?;
     Some(mappings)
-}
-
-/// A thread that was waiting for the GIL has asked for it, and Python would wait for that thread for ever.
-fn ignore_other_threads(python: &Library) {
-    extern "C" fn succeed() -> c_int {
-        0
-    }
-    let names = [c"pthread_mutex_lock", c"pthread_mutex_unlock", c"pthread_cond_wait", c"pthread_cond_signal"];
-    // SAFETY: the interpreter stays loaded. With one thread these functions have nothing to do but return zero.
-    unsafe {
-        for import in python.imports().filter(|import| names.contains(&import.name)) {
-            import.redirect(succeed as *const () as usize);
-        }
-    }
 }

@@ -24,8 +24,12 @@ pub(super) fn read() -> Option<Vec<Mapping>> {
     String::from_utf8_lossy(&text).lines().map(parse).collect()
 }
 
+pub(super) fn at(mappings: &[Mapping], address: usize) -> Option<&Mapping> {
+    let found = mappings.get(mappings.partition_point(|mapping| mapping.range.end <= address));
+    found.filter(|mapping| mapping.range.start <= address)
+}
+
 /// Whether `length` bytes at `address` lie in one heap mapping.
 pub(super) fn in_heap(mappings: &[Mapping], address: usize, length: usize) -> bool {
-    let found = mappings.get(mappings.partition_point(|mapping| mapping.range.end <= address));
-    found.is_some_and(|mapping| mapping.heap && mapping.range.start <= address && length <= mapping.range.end - address)
+    at(mappings, address).is_some_and(|mapping| mapping.heap && length <= mapping.range.end - address)
 }

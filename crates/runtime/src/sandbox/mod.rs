@@ -7,6 +7,7 @@
 //! pools, and would send it a SIGCHLD; a child with no exit signal is invisible to `wait` too. The price is that
 //! another thread may hold `malloc`'s lock for good, so the hooks keep a copy away from the real allocator.
 
+mod alone;
 mod child;
 mod confine;
 mod failure;

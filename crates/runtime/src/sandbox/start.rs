@@ -9,8 +9,9 @@ use serde::de::DeserializeOwned;
 use super::child::{self, Child, Side};
 use super::failure::Failure;
 use super::mailbox::{Letter, Pages, Stage};
+use super::maps;
 use super::supervisor::{self, Bounds, Supervisor};
-use crate::hooks::{self, large_tensors};
+use crate::hooks::{self, left_out};
 use crate::lock::Lock;
 use crate::os::SignalsBlocked;
 use crate::python::Gil;
@@ -37,9 +38,11 @@ pub fn start<M: Serialize + DeserializeOwned, T>(
     bounds: Bounds,
     job: impl FnOnce(&mut Supervisor<M>),
 ) -> Result<Sandbox<M>, Failure> {
-    let python = hooks::interpreter_library().filter(|_| mode::is(mode::Mode::On)).ok_or(Failure::NotStarted)?;
+    let libraries = hooks::libraries_to_change().filter(|_| mode::is(mode::Mode::On)).ok_or(Failure::NotStarted)?;
     let pages = Pages::new().ok_or(Failure::NotStarted)?;
     let (mailbox, program) = (pages.view(), std::process::id());
+    let mappings = left_out::has_pinned().then(maps::read).flatten().unwrap_or_default();
+    let is_shared = |address| maps::at(&mappings, address).is_some_and(|mapping| mapping.shared);
     // With signals blocked, a copy runs none of the program's handlers, even when it crashes.
     let blocked = SignalsBlocked::new();
     let clone = || {
@@ -51,10 +54,11 @@ pub fn start<M: Serialize + DeserializeOwned, T>(
         }
         side
     };
-    let mut supervisor = match whole.with(|_| large_tensors::leaving_out(clone)).flatten().flatten() {
+    let cloned = whole.with(|_| left_out::leaving_out(is_shared, clone)).ok_or(Failure::NotStarted)?;
+    let mut supervisor = match cloned.ok_or(Failure::WouldCopyPinned)? {
         None => return Err(Failure::NotStarted),
         // SAFETY: this is a new copy, and its thread holds the GIL.
-        Some(Side::Copy) => unsafe { supervisor::supervise(mailbox, program, python, bounds, job) },
+        Some(Side::Copy) => unsafe { supervisor::supervise(mailbox, program, libraries, bounds, job) },
         Some(Side::Parent(child)) => child,
     };
     drop(blocked);

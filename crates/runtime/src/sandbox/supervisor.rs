@@ -15,7 +15,7 @@ use super::failure::Failure;
 use super::inside::Inside;
 use super::mailbox::{Letter, Mailbox, Stage};
 use crate::arch::PAGE;
-use crate::loader::Library;
+use crate::hooks::ToChange;
 use crate::os::{self, SignalsBlocked};
 use crate::{fault, logging, peek};
 
@@ -36,7 +36,7 @@ pub struct Supervisor<M> {
     mailbox: Mailbox,
     read: usize,
     program: u32,
-    python: Library,
+    libraries: ToChange,
     bounds: Bounds,
     /// The same in each job, so that one can redeem another's tickets.
     seal: RandomState,
@@ -48,7 +48,7 @@ pub struct Supervisor<M> {
 pub(super) unsafe fn supervise<M>(
     mailbox: Mailbox,
     program: u32,
-    python: Library,
+    libraries: ToChange,
     bounds: Bounds,
     job: impl FnOnce(&mut Supervisor<M>),
 ) -> ! {
@@ -63,7 +63,7 @@ pub(super) unsafe fn supervise<M>(
         unsafe { confine::detach(mailbox.address()) }?;
         mailbox.reach(Stage::Detached);
         let seal = RandomState::new();
-        job(&mut Supervisor { mailbox, read: 0, program, python, bounds, seal, messages: PhantomData });
+        job(&mut Supervisor { mailbox, read: 0, program, libraries, bounds, seal, messages: PhantomData });
         Some(())
     });
     os::exit_at_once()
@@ -80,7 +80,7 @@ impl<M: Serialize + DeserializeOwned> Supervisor<M> {
             Side::Parent(child) => self.wait_for(child, deadline, before),
             Side::Copy => {
                 // SAFETY: this is a copy, with one thread, which holds the GIL.
-                fault::guarded(|| match unsafe { confine::confine(&self.python, own) } {
+                fault::guarded(|| match unsafe { confine::confine(&self.libraries, own) } {
                     Some(mappings) => {
                         self.mailbox.reach(Stage::Confined);
                         // SAFETY: as above, and it has been confined.

@@ -9,6 +9,7 @@ mod resizing;
 pub(crate) mod steps;
 
 use hashbrown::HashSet;
+use leakline_pytorch::shortage;
 
 use crate::snapshot::{DeviceRecord, Snapshot};
 use crate::stacks::StackId;
@@ -38,7 +39,7 @@ pub(crate) struct Analysis {
 impl Analysis {
     pub(crate) fn of(snapshot: &Snapshot, device: &DeviceRecord) -> Self {
         let history = History::replay(device, &snapshot.stacks);
-        let failure = Failure::find(device, &history);
+        let failure = Failure::find(snapshot, device, &history);
         let loops = if history.lacks_frees { Vec::new() } else { steps::find(snapshot, device, &history) };
         let failed_at = failure.as_ref().map(|failure| failure.at);
         let (growing, mut other_trends): (Vec<_>, Vec<_>) = growth::find(&history, &snapshot.stacks, &loops, failed_at)
@@ -66,9 +67,9 @@ impl Analysis {
 
     /// Whether memory ran out with much of it in one pile, which the history is too short to show growing or not.
     pub(crate) fn may_hide_leak(&self, failure: &Failure) -> bool {
-        failure.answer == failure::Answer::TooBig
+        matches!(failure.shortage.cause(), shortage::Cause::StepTooBig | shortage::Cause::ModelTooBig)
             && self.steps() < STEPS_TO_JUDGE
-            && self.older_pile.as_ref().is_some_and(|pile| pile.bytes >= failure.allocated / 2)
+            && self.older_pile.as_ref().is_some_and(|pile| pile.bytes >= failure.shortage.allocated / 2)
     }
 
     /// Whether memory would have sufficed without the leaks, or they took a real share of it.
@@ -79,8 +80,6 @@ impl Analysis {
             .map(|(_, size, _)| size)
             .sum::<u64>()
             .min(self.leaks.iter().map(|leak| leak.kept).fold(0, u64::saturating_add));
-        let fragmented = failure.answer == failure::Answer::Fragmentation;
-        // A few small tensors can pin far more than they hold, and then the holes are the problem.
-        !(fragmented && kept < failure.stranded) && kept > 0 && (kept >= failure.size || kept >= failure.allocated / 4)
+        failure.shortage.is_explained_by(kept)
     }
 }

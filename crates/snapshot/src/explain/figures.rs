@@ -6,13 +6,10 @@ use std::collections::BTreeMap;
 use leakline_report::{Device, Series, Share, Timeline};
 
 use super::Subject;
-use crate::analysis::failure::Failure;
 use crate::analysis::history::NEVER;
 use crate::stacks::{Role, StackId};
 
 const MAX_SHARES: usize = 12;
-const PARAMETERS: &str = "parameters";
-const OPTIMIZER_STATE: &str = "optimizer state";
 
 pub(super) fn device(subject: &Subject) -> Device {
     let history = &subject.analysis.history;
@@ -24,10 +21,6 @@ pub(super) fn device(subject: &Subject) -> Device {
         peak: history.allocated.iter().max().filter(|_| !history.lacks_frees).map(|&peak| peak.max(allocated)),
         ..Device::default()
     }
-}
-
-pub(super) fn is_model(share: &Share) -> bool {
-    [PARAMETERS, OPTIMIZER_STATE].contains(&share.what.as_str())
 }
 
 /// What was alive when memory ran out, or else at its peak.
@@ -43,8 +36,8 @@ pub(super) fn shares(subject: &Subject) -> Vec<Share> {
         let what = match stacks.role(stack) {
             _ if leaking.contains(&stack) && died == NEVER => "leaked tensors",
             _ if stack == StackId::UNKNOWN => "tensors with no recorded line",
-            Role::Parameters => PARAMETERS,
-            Role::Optimizer if died == NEVER => OPTIMIZER_STATE,
+            Role::Parameters => "parameters",
+            Role::Optimizer if died == NEVER => "optimizer state",
             Role::Optimizer => "optimizer temporaries",
             Role::Backward => "gradients and backward workspace",
             Role::Forward => "activations",
@@ -103,7 +96,7 @@ pub(super) fn timeline(subject: &Subject) -> Option<Timeline> {
         x: points.iter().map(|&(x, _)| x as f64).collect(),
         parts: parts.into(),
         growth: leaks.map(|leak| leak.bytes_per_step).reduce(|a, b| a + b),
-        limit_bytes: analysis.failure.as_ref().map(Failure::reach),
+        limit_bytes: analysis.failure.as_ref().map(|failure| failure.shortage.reach()),
         ..Timeline::default()
     })
 }

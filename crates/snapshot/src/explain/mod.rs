@@ -85,7 +85,7 @@ impl Subject<'_> {
             }
         };
         let ending = analysis.failure.as_ref().map(|failure| {
-            format!("{name} ran out of memory when the program asked for {}", units::bytes(failure.size))
+            format!("{name} ran out of memory when the program asked for {}", units::bytes(failure.shortage.requested))
         });
         Report {
             steps: analysis.main_loop().map(|found| found.marks.len() as u64),

@@ -111,7 +111,7 @@ fn survived_refusals(subject: &Subject) -> Option<String> {
 }
 
 fn cap(subject: &Subject) -> Option<String> {
-    let free = subject.analysis.failure.as_ref().filter(|failure| failure.capped)?.device_free?;
+    let free = subject.analysis.failure.as_ref().filter(|failure| failure.shortage.is_capped())?.shortage.free?;
     Some(format!(
         "{} still had {} free, so a limit on this process refused the request, such as \
          `torch.cuda.set_per_process_memory_fraction()`.",

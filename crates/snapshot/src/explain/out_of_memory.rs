@@ -1,30 +1,35 @@
-//! The finding for memory that ran out when no leak explains it.
+//! The finding for memory that ran out when no leak explains it, with the evidence that only a snapshot has.
 
 use std::fmt::Write;
 
-use leakline_report::{Finding, Kind, units};
+use leakline_pytorch::shortage::{Cause, Shortage};
+use leakline_report::{Finding, units};
 
 use super::{Subject, figures};
 use crate::analysis::STEPS_TO_JUDGE;
-use crate::analysis::failure::{Answer, Failure, Holes};
+use crate::analysis::failure::{Failure, Holes};
 
-pub(super) fn finding(subject: &Subject, failure: &Failure) -> Finding {
-    let mut finding = match failure.answer {
-        Answer::TooBig => too_big(subject, failure),
-        Answer::Fragmentation => fragmentation(subject, failure),
-        Answer::Outside => outside(subject, failure),
-    };
-    finding.memory = Some(subject.name.clone());
-    finding.location = subject.stacks.location(failure.stack);
-    finding.library_location = subject.stacks.library_location(failure.stack);
-    finding.label = Some(format!("asks for {}, and is refused", units::bytes(failure.size)));
+pub(super) fn finding(subject: &Subject, Failure { shortage, stack, .. }: &Failure) -> Finding {
+    let mut finding = shortage.finding(&subject.name);
+    match shortage.cause() {
+        Cause::StepTooBig | Cause::ModelTooBig => add_largest_part(subject, shortage, &mut finding),
+        Cause::Fragmentation | Cause::PrivatePool | Cause::Cache => add_holes(subject, shortage, &mut finding),
+        Cause::Taken | Cause::Elsewhere if shortage.lost_reach() => {
+            let earlier = units::bytes(shortage.earlier_reach);
+            _ = write!(finding.why, " Earlier it could reach {earlier}, so something else has taken memory since.");
+        }
+        Cause::Taken | Cause::Elsewhere => {
+            finding.why +=
+                " A snapshot does not give the device's size, but that is less than even a 4 GB card offers.";
+        }
+    }
+    finding.location = subject.stacks.location(*stack);
+    finding.library_location = subject.stacks.library_location(*stack);
     finding
 }
 
-fn too_big(subject: &Subject, failure: &Failure) -> Finding {
-    let (size, allocated) = (units::bytes(failure.size), units::bytes(failure.allocated));
-    let shares = figures::shares(subject);
-    let mut why = format!("Live tensors took {allocated} when {size} more was needed.");
+fn add_largest_part(subject: &Subject, shortage: &Shortage, finding: &mut Finding) {
+    let (shares, why) = (figures::shares(subject), &mut finding.why);
     if let Some(top) = shares.first() {
         let place = top.location.as_ref().map(|at| format!(" from {at}")).unwrap_or_default();
         _ = write!(why, " The largest part was {} of {}{place}.", units::bytes(top.bytes), top.what);
@@ -33,90 +38,22 @@ fn too_big(subject: &Subject, failure: &Failure) -> Finding {
     if steps >= STEPS_TO_JUDGE && subject.analysis.leaks.is_empty() {
         _ = write!(why, " No leak showed in the {} before.", units::plural(steps as u64, "step"));
     }
-    if !failure.capped && failure.device_free.is_some() {
+    if !shortage.is_capped() && shortage.free.is_some() {
         _ = write!(
             why,
             " PyTorch could reach {} in all; if the device is much larger, another process or library has the rest.",
-            units::bytes(failure.reach())
+            units::bytes(shortage.reach())
         );
     }
-    let model_bytes: u64 = shares.iter().filter(|share| figures::is_model(share)).map(|share| share.bytes).sum();
-    let help = if model_bytes > failure.allocated.saturating_add(failure.size) / 2 {
-        "The model's own state takes most of the memory, so a smaller batch will not help much. Use 16-bit or \
-         quantised weights, an optimizer with less state, or shard the model with FSDP."
-    } else {
-        "Use a smaller batch with gradient accumulation, limit the length of the longest inputs, or use \
-         `torch.autocast` or activation checkpointing. When not training, run under `torch.no_grad()`."
-    };
-    Finding {
-        kind: Kind::Peak,
-        allocated_at: shares.into_iter().find_map(|share| share.location),
-        title: format!("one step is too big for {}: it needs {size} on top of {allocated}", subject.name),
-        why,
-        help: help.to_owned(),
-        ..Finding::default()
-    }
+    finding.allocated_at = shares.into_iter().find_map(|share| share.location);
 }
 
-fn fragmentation(subject: &Subject, failure: &Failure) -> Finding {
-    let (size, stranded) = (units::bytes(failure.size), units::bytes(failure.stranded));
+fn add_holes(subject: &Subject, shortage: &Shortage, finding: &mut Finding) {
     let holes = Holes::of(subject.device);
-    let mut why = format!(
-        "PyTorch had reserved {}, and only {} of it was in tensors. A tensor needs one unbroken piece, and a segment \
-         goes back to CUDA only when all of it is free.",
-        units::bytes(failure.reserved),
-        units::bytes(failure.allocated)
-    );
     // A larger hole was opened after the failure, or belongs to another stream or pool.
-    if 0 < holes.largest && holes.largest < failure.size {
+    if 0 < holes.largest && holes.largest < shortage.requested {
         let count = units::plural(holes.count, "piece");
-        _ = write!(why, " The free memory is in {count}, the largest of {}.", units::bytes(holes.largest));
+        _ = write!(finding.why, " The free memory is in {count}, the largest of {}.", units::bytes(holes.largest));
     }
-    let help = if holes.private > failure.stranded / 2 {
-        "Most of the free memory is in the private pools of CUDA graphs, which other tensors cannot use. Capture \
-         fewer graphs, or let them share one pool with `torch.cuda.graph_pool_handle()`."
-    } else if subject.snapshot.expandable_segments {
-        "Expandable segments are already on. Each stream keeps its own free memory, so allocate on fewer streams, \
-         and create long-lived tensors before large temporary ones."
-    } else {
-        "Set `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True` before the program starts. Or create long-lived \
-         tensors before large temporary ones, or call `torch.cuda.empty_cache()` right after freeing those."
-    };
-    Finding {
-        kind: Kind::Fragmentation,
-        allocated_at: holes.pinned_by.and_then(|stack| subject.stacks.location(stack)),
-        title: format!("{} is fragmented: {size} was refused while {stranded} was reserved but free", subject.name),
-        why,
-        help: help.to_owned(),
-        ..Finding::default()
-    }
-}
-
-fn outside(subject: &Subject, failure: &Failure) -> Finding {
-    let evidence = if failure.lost_reach() {
-        format!(
-            "Earlier it could reach {}, so something else has taken memory since.",
-            units::bytes(failure.earlier_reach)
-        )
-    } else {
-        "A snapshot does not give the device's size, but that is less than even a 4 GB card offers.".to_owned()
-    };
-    Finding {
-        kind: Kind::Native,
-        title: format!(
-            "another process or library has the memory of {}: PyTorch could reach only {}",
-            subject.name,
-            units::bytes(failure.reach())
-        ),
-        why: format!(
-            "PyTorch held {} and CUDA had {} free. {evidence}",
-            units::bytes(failure.reserved),
-            units::bytes(failure.device_free.unwrap_or(0))
-        ),
-        help: "Run `nvidia-smi` to see who uses the device, and stop that job or choose another device with \
-               `CUDA_VISIBLE_DEVICES`. If it is this process, look for TensorFlow, JAX, CuPy or NCCL, which allocate \
-               outside PyTorch; the first two take most of a device by default."
-            .to_owned(),
-        ..Finding::default()
-    }
+    finding.allocated_at = holes.pinned_by.and_then(|stack| subject.stacks.location(stack));
 }

@@ -1,0 +1,106 @@
+//! Keeps a copy from all that it has left behind: the other threads, whose locks stay taken, and the devices.
+
+use std::ffi::{c_int, c_void};
+use std::sync::OnceLock;
+
+use crate::arch::{self, PAGE, RETURN_ZERO};
+use crate::hooks::{Driver, ToChange};
+use crate::loader::Library;
+use crate::os;
+
+static DRIVERS: OnceLock<Vec<Driver>> = OnceLock::new();
+
+/// # Safety
+/// This must be a copy, and `libraries` those of its program.
+pub(super) unsafe fn prepare(libraries: &ToChange) -> Option<()> {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        ignore_waiting_threads(&libraries.python);
+        open_every_lock();
+        mute(&libraries.drivers)
+    }
+}
+
+extern "C" fn succeed() -> c_int {
+    0
+}
+
+/// A thread that was waiting for the GIL has asked for it, and Python would wait for that thread for ever.
+unsafe fn ignore_waiting_threads(python: &Library) {
+    let names = [c"pthread_mutex_lock", c"pthread_mutex_unlock", c"pthread_cond_wait", c"pthread_cond_signal"];
+    // SAFETY: the interpreter stays loaded. With one thread these functions have nothing to do but return zero.
+    unsafe {
+        for import in python.imports().filter(|import| names.contains(&import.name)) {
+            import.redirect(succeed as *const () as usize);
+        }
+    }
+}
+
+/// Any library's lock may have been held, such as that of PyTorch's allocator, so libc's own functions are overwritten.
+/// Where the system forbids that, a wait for such a lock costs the job its time.
+unsafe fn open_every_lock() {
+    let functions = [
+        libc::pthread_mutex_lock as *mut u8,
+        libc::pthread_mutex_trylock as *mut u8,
+        libc::pthread_mutex_unlock as *mut u8,
+        libc::pthread_rwlock_rdlock as *mut u8,
+        libc::pthread_rwlock_wrlock as *mut u8,
+        libc::pthread_rwlock_unlock as *mut u8,
+    ];
+    for function in functions {
+        let code = function as usize..function as usize + RETURN_ZERO.len();
+        // SAFETY: the pages are private and stay executable, and the one thread is in none of these functions.
+        unsafe {
+            if protect(code, libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC) {
+                function.copy_from(RETURN_ZERO.as_ptr(), RETURN_ZERO.len());
+            }
+        }
+    }
+}
+
+/// Says whether the pages that `range` touches now have that `access`.
+unsafe fn protect(range: std::ops::Range<usize>, access: c_int) -> bool {
+    let start = range.start / PAGE * PAGE;
+    // SAFETY: by the caller's promise.
+    unsafe { libc::mprotect(start as *mut _, range.end - start, access) == 0 }
+}
+
+/// A driver is reached through slots, tables and saved addresses alike. So its code is made unfit to run, and each call
+/// that faults on it is answered with success.
+unsafe fn mute(drivers: &[Driver]) -> Option<()> {
+    if drivers.is_empty() {
+        return Some(());
+    }
+    DRIVERS.set(drivers.to_vec()).ok()?;
+    // SAFETY: both structures are initialised before they are read. The handler only changes where a thread goes on.
+    unsafe {
+        let (mut action, mut faults): (libc::sigaction, libc::sigset_t) = std::mem::zeroed();
+        (action.sa_sigaction, action.sa_flags) = (answer as *const () as usize, libc::SA_SIGINFO);
+        libc::sigaddset(&raw mut faults, libc::SIGSEGV);
+        (libc::sigaction(libc::SIGSEGV, &raw const action, std::ptr::null_mut()) == 0).then_some(())?;
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, &raw const faults, std::ptr::null_mut());
+        // One that has been unloaded since the last scan is no longer there to protect.
+        for driver in drivers {
+            protect(driver.code.clone(), libc::PROT_READ);
+        }
+    }
+    Some(())
+}
+
+/// PyTorch's guards switch back to the device that this gives, and abort on none.
+unsafe extern "C" fn first_device(index: *mut c_int) -> c_int {
+    // SAFETY: it stands for a function that writes there.
+    unsafe { index.write(0) };
+    0
+}
+
+unsafe extern "C" fn answer(_: c_int, _: *mut c_void, context: *mut libc::ucontext_t) {
+    // SAFETY: the kernel passes the state of the interrupted thread.
+    let next = arch::next_instruction(unsafe { &mut *context });
+    let called = *next as usize;
+    match DRIVERS.get().and_then(|drivers| drivers.iter().find(|driver| driver.code.contains(&called))) {
+        Some(driver) if driver.device_query == Some(called) => *next = first_device as *const () as i64,
+        Some(_) => *next = succeed as *const () as i64,
+        None => os::exit_at_once(),
+    }
+}
