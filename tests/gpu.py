@@ -6,6 +6,16 @@ import sys
 from pathlib import Path
 
 SOURCES = Path(__file__).resolve().parent / "native/cuda"
+MIB = 1 << 20
+
+ON_GPU = "import torch; torch.set_default_device('cuda')\n"
+# For programs that fill a card of any size: `part(0.5)` is how many floats take half of it.
+PARTS = """
+SIZE = torch.cuda.mem_get_info()[1]
+
+def part(share):
+    return int(share * SIZE) // 4
+"""
 
 
 def is_real():
@@ -22,7 +32,16 @@ def headers(python=sys.executable):
 
 
 def build_stand_in(folder, includes):
-    compile = ["c++", "-std=c++17", "-O1", "-Wall", "-Werror", "-shared", "-fPIC", *(f"-isystem{it}" for it in includes)]
+    compile = [
+        "c++",
+        "-std=c++17",
+        "-O1",
+        "-Wall",
+        "-Werror",
+        "-shared",
+        "-fPIC",
+        *(f"-isystem{it}" for it in includes),
+    ]
     with_driver = [folder / "libcuda.so.1", "-Wl,-rpath,$ORIGIN"]
     for name, sources, links in [
         ("libcuda.so.1", ["card.cpp", "driver.cpp"], []),
@@ -31,6 +50,37 @@ def build_stand_in(folder, includes):
     ]:
         output = ["-o", folder / name, f"-Wl,-soname,{name}"]
         subprocess.run([*compile, *(SOURCES / it for it in sources), *links, *output], check=True)
+
+
+def build_engine(project):
+    """Installs the package `engine`, which allocates as CuPy does, and returns the environment that finds it."""
+    packages = project.folder / "site-packages"
+    source = """
+        import ctypes, os
+
+        _native = ctypes.CDLL(os.path.join(os.path.dirname(__file__), "libengine.so"))
+        _native.engine_allocate.restype = ctypes.c_void_p
+
+        def allocate(size):
+            address = _native.engine_allocate(ctypes.c_size_t(size))
+            if address is None:
+                raise RuntimeError("CUDA_ERROR_OUT_OF_MEMORY")
+            return address
+
+        def free(address):
+            assert _native.engine_free(ctypes.c_void_p(address)) == 0
+    """
+    folder = project.write(source, name="site-packages/engine/__init__.py").parent
+    subprocess.run(["cc", "-shared", "-fPIC", SOURCES / "engine.c", "-o", folder / "libengine.so", "-ldl"], check=True)
+    return {"PYTHONPATH": str(packages)}
+
+
+def start_neighbour(project, share):
+    """Starts another process that has that share of the card until the test ends."""
+    hold = f"held = torch.empty(part({share})); print('ready', flush=True); input()"
+    neighbour = project.start([sys.executable, "-c", ON_GPU + PARTS + hold])
+    assert neighbour.stdout.readline() == "ready\n"
+    return neighbour
 
 
 def stand_in_environment(folder, shared_file):

@@ -1,5 +1,5 @@
-// Stands in for CUDA's caching allocator on a machine with no GPU. It takes over the allocation of CPU tensors, and
-// reports each block to c10 as that allocator does, as lying on cuda:0.
+// Stands in for the allocator of an accelerator that is not CUDA's. It takes over the allocation of CPU tensors, and
+// reports each block to c10 as such an allocator does.
 
 #include <c10/core/Allocator.h>
 #include <c10/core/CPUAllocator.h>
@@ -9,11 +9,11 @@
 
 namespace {
 
-const c10::Device device(c10::DeviceType::CUDA, 0);
+c10::Device device(c10::DeviceType::XPU, 0);
 char* card;
 size_t capacity, allocated, reserved, peak;
 bool reports;
-// A freed block is only ever reused at its own size, so changing sizes fragment the card.
+// A freed block is only ever reused at its own size.
 auto& cached = *new std::multimap<size_t, void*>;
 auto& sizes = *new std::map<void*, size_t>;
 
@@ -34,7 +34,7 @@ struct Allocator final : c10::Allocator {
             reserved += size;
         } else {
             if (reports) c10::reportOutOfMemoryToProfiler(size, allocated, reserved, device);
-            TORCH_CHECK_WITH(OutOfMemoryError, false, "CUDA out of memory");
+            TORCH_CHECK_WITH(OutOfMemoryError, false, "XPU out of memory");
         }
         sizes[block] = size;
         allocated += size;
@@ -48,7 +48,8 @@ struct Allocator final : c10::Allocator {
 
 }  // namespace
 
-extern "C" void start(size_t bytes, bool reporting) {
+extern "C" void start(int type, size_t bytes, bool reporting) {
+    device = c10::Device(c10::DeviceType(type), 0);
     capacity = bytes, reports = reporting;
     // A shared mapping is no part of the host's heap, as a card's memory is not.
     card = static_cast<char*>(mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));

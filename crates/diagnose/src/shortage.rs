@@ -58,9 +58,9 @@ pub(crate) fn on_device(
     } else {
         finding.why.extend(other_users(job, process, failure, &shortage, thresholds));
     }
-    let frame = |at: usize| failure.stack.get(at).map(|frame| process.locate(frame));
+    let location = failure.stack.first().map(|frame| process.locate(frame));
     let ranks = process.id.rank.into_iter().collect();
-    Some(Finding { location: frame(0), allocated_at: frame(0), library_location: frame(1), ranks, ..finding })
+    Some(Finding { allocated_at: location.clone(), location, ranks, ..finding })
 }
 
 /// The device's last reading. It may have run out before anything was asked about it.

@@ -82,7 +82,6 @@ pub struct Bytes {
     pub pinned: i64,
     pub device: i64,
     /// `device` by index. Only a proof knows that.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub by_device: Vec<(u8, i64)>,
 }
 

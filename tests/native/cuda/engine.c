@@ -4,21 +4,21 @@
 #include <dlfcn.h>
 #include <stddef.h>
 
-static void* driver_function(const char* name, int version) {
-    int (*look_up)(const char*, void**, int, unsigned long long, int*) =
+static int (*allocate)(void**, size_t);
+static int (*release)(void*);
+
+static void start(void) {
+    enum { FIRST_RELEASE_WITH_64_BITS = 3020 };
+    int (*look_up)(const char*, void*, int, unsigned long long, int*) =
         dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuGetProcAddress_v2");
-    void* function = NULL;
-    look_up(name, &function, version, 0, NULL);
-    return function;
+    look_up("cuMemAlloc", &allocate, FIRST_RELEASE_WITH_64_BITS, 0, NULL);
+    look_up("cuMemFree", &release, FIRST_RELEASE_WITH_64_BITS, 0, NULL);
 }
 
 void* engine_allocate(size_t bytes) {
-    int (*allocate)(void**, size_t) = driver_function("cuMemAlloc", 3020);
+    if (!allocate) start();
     void* address = NULL;
     return allocate(&address, bytes) == 0 ? address : NULL;
 }
 
-int engine_free(void* address) {
-    int (*release)(void*) = driver_function("cuMemFree", 3020);
-    return release(address) != 0;
-}
+int engine_free(void* address) { return release(address); }

@@ -71,10 +71,13 @@ impl Interval<'_> {
     /// The share of its device memory that is on one device. A census knows only where most of it is.
     fn share_on(&self, index: u8) -> f64 {
         let Some(holder) = self.holder else { return 0.0 };
-        let freed = holder.proof.iter().flat_map(|proof| [&proof.alone, &proof.together]).max_by_key(|it| it.device);
-        match freed.filter(|it| it.device > 0 && !it.by_device.is_empty()) {
-            Some(freed) => Space::Device(index).part(freed) / freed.device as f64,
-            None => f64::from(holder.device.is_none_or(|own| own == index)),
+        let freed = || holder.proof.iter().flat_map(|proof| [&proof.alone, &proof.together]);
+        let sum = |on: &dyn Fn(u8) -> bool| -> f64 {
+            freed().flat_map(|it| &it.by_device).filter(|it| on(it.0)).map(|it| it.1 as f64).sum()
+        };
+        match sum(&|_| true) {
+            all if all > 0.0 => sum(&|device| device == index) / all,
+            _ => f64::from(holder.device.is_none_or(|own| own == index)),
         }
     }
 

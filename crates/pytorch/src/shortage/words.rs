@@ -75,7 +75,7 @@ impl Shortage {
                 format!("Live tensors took {allocated}{of_size} when {} more was needed.", self.request())
             }
             Cause::ModelTooBig => {
-                format!("Parameters and optimizer state alone came to {}{of_size}.", bytes(self.model))
+                format!("Parameters and optimizer state alone need at least {}{of_size}.", bytes(self.model))
             }
             Cause::Fragmentation => format!(
                 "{in_tensors} A tensor needs one unbroken piece, and a segment goes back to CUDA only when all of it is free."
