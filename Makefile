@@ -10,7 +10,7 @@ export PATH := $(BIN):$(PATH)
 # Without cached bytecode, every `import torch` takes several seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-matrix lint lint-rust lint-python bench soak score score-reports corpus
+.PHONY: demo test test-gpu test-matrix lint lint-rust lint-python bench soak score score-reports corpus
 
 demo: $(VENV)/with-demo $(VENV)/with-leakline
 	$(BIN)/leakline run examples/skip_connections.py
@@ -19,6 +19,16 @@ demo: $(VENV)/with-demo $(VENV)/with-leakline
 test: $(VENV)/with-test $(VENV)/with-leakline
 	cargo test --workspace $(addprefix --exclude leakline-,binding probe investigation ledger)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+
+# All that needs a real GPU. Without one, `make test` runs the CUDA tests on a stand-in.
+test-gpu: $(VENV)/with-corpus $(VENV)/with-leakline
+	@test -e /dev/nvidiactl || { echo 'this machine has no NVIDIA GPU' >&2; exit 1; }
+	$(INSTALL) cupy-cuda$$($(BIN)/python -c 'import torch; print(torch.version.cuda.split(".")[0])')x
+	failed=0; \
+	$(BIN)/pytest tests/test_cuda*.py || failed=1; \
+	$(BIN)/python corpus/on_cuda.py corpus/cases || failed=1; \
+	$(BIN)/python benchmarks/overhead.py transformer --device cuda --tools leakline || failed=1; \
+	exit $$failed
 
 test-matrix: $(VENV)/with-leakline
 	tests/matrix.sh dist/leakline-*.whl

@@ -16,6 +16,7 @@ from pathlib import Path
 
 WORKLOAD = str(Path(__file__).with_name("workload.py"))
 STEPS_IN_TURN = {"mlp": 200, "resnet18": 1, "transformer": 1, "loader": 4}
+STEPS_IN_TURN_ON_DEVICE = 20
 # glibc moves these thresholds as a run goes, so two runs of one program may differ in their page faults.
 STEADY_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 ENVIRONMENT = os.environ | STEADY_HEAP | {"OMP_NUM_THREADS": "1"}
@@ -74,11 +75,13 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=20, help="of the bare run's steps in a round")
     parser.add_argument("--tools", nargs="+", choices=list(TOOLS)[1:], default=list(TOOLS)[1:])
     parser.add_argument("--only", choices=["healthy", "leaking"])
+    parser.add_argument("--device", default="cpu")
     arguments = parser.parse_args()
     print(f"step time over bare: median (least to most) of {arguments.rounds} rounds of {arguments.seconds:g} s")
     for name in arguments.names:
         for health in [arguments.only] if arguments.only else ["healthy", "leaking"]:
-            workload = [name, str(STEPS_IN_TURN[name]), *["--leak"] * (health == "leaking")]
+            steps = STEPS_IN_TURN[name] if arguments.device == "cpu" else STEPS_IN_TURN_ON_DEVICE
+            workload = [name, str(steps), "--device", arguments.device, *["--leak"] * (health == "leaking")]
             tools = ["bare", *arguments.tools]
             rounds = [one_round(tools, workload, arguments.seconds) for _ in range(arguments.rounds)]
             line = f"{name:12} {health:8}"

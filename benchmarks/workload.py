@@ -57,20 +57,24 @@ def main() -> None:
     parser.add_argument("name", choices=["mlp", "resnet18", "transformer", "loader"])
     parser.add_argument("steps_in_turn", type=int)
     parser.add_argument("--leak", action="store_true")
+    parser.add_argument("--device", default="cpu")
     arguments = parser.parse_args()
     torch.manual_seed(0)
     model, batches = build(arguments.name)
-    optimizer = torch.optim.Adam(model.parameters())
+    optimizer = torch.optim.Adam(model.to(arguments.device).parameters())
     kept = []
     print("ready", flush=True)
     start = 0.0
     for step, (inputs, labels) in enumerate(batches):
         if step % arguments.steps_in_turn == 0:
             if step > 0:
+                # The device may be some steps behind.
+                next(model.parameters()).cpu()
                 print(time.perf_counter() - start, flush=True)
             if not sys.stdin.readline():
                 break
             start = time.perf_counter()
+        inputs, labels = inputs.to(arguments.device), labels.to(arguments.device)
         loss = nn.functional.cross_entropy(model(inputs), labels)
         optimizer.zero_grad()
         loss.backward()

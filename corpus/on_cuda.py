@@ -1,18 +1,19 @@
-"""Run the cases on the CPU and on `cuda`, and say where leakline's answers differ.
+"""Run the cases that use `cuda` where there is one, with it and without, and say where leakline's answers differ.
 
     python corpus/on_cuda.py corpus/cases
 
 A case must give the same verdict, holder and line on both. A rate on the device must be within 2% of what
 `torch.cuda.memory_allocated()` gives in a run without leakline. It uses a real GPU if there is one, and otherwise the
-stand-in in tests/native/cuda. README.md says which cases cannot be compared.
+stand-in in tests/native/cuda.
 """
 
 import argparse
 import ast
 import fnmatch
-import itertools
 import json
 import os
+import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -39,7 +40,7 @@ SETTINGS = {
 @dataclass
 class Comparison:
     setting: str
-    # "same", "different", or "not run" if the program itself fails.
+    # "same", "different", or "not run" if the program fails without leakline too.
     outcome: str
     detail: str = ""
     rate_error: float | None = None
@@ -56,7 +57,7 @@ def run(folder: Path, command: list[str], env: dict[str, str]) -> str | None:
         text=True,
         check=False,
     )
-    errors = [line for line in ended.stderr.splitlines() if "Error" in line and not line.startswith(" ")]
+    errors = re.findall(r"^[\w.]*Error: .*", ended.stderr, re.MULTILINE)
     return (errors or [f"exit {ended.returncode}"])[-1][:120] if ended.returncode else None
 
 
@@ -72,18 +73,21 @@ def answer(report: Table) -> tuple[object, ...]:
 
 
 def pytorchs_rate(folder: Path, report: Table, env: dict[str, str]) -> float:
-    """The mean rise of a step, from the step after the growth began. A fall is a collection of garbage."""
+    """The slope of the allocated bytes since the growth began. For garbage, that of the longest climb."""
     file, head = report["step_loop"]["file"], report["step_loop"]["line"]
     nodes = ast.walk(ast.parse((folder / file).read_text()))
     loop = next(node for node in nodes if isinstance(node, ast.For | ast.While) and node.lineno == head)
     (folder / "allocated.txt").write_text("")
     run(folder, [SCRIPT], env | {"CASE_LOOP": f"{file}:{head}:{loop.body[0].lineno}"})
     readings = [int(line) for line in (folder / "allocated.txt").read_text().split()]
-    changes = [
-        later - earlier for earlier, later in itertools.pairwise(readings[report["findings"][0]["since_step"] :])
-    ]
-    rises = [change for change in changes if change >= 0]
-    return sum(rises) / len(rises)
+    top = report["findings"][0]
+    climbs: list[list[int]] = [[]]
+    for reading in readings[max(1, top["since_step"] - (report["steps"] - len(readings))) :]:
+        if report["cleared"]["gc_collect_helps"] and climbs[-1] and reading < climbs[-1][-1] - top["bytes_per_step"]:
+            climbs.append([])
+        climbs[-1].append(reading)
+    longest = max(climbs, key=len)
+    return statistics.linear_regression(range(len(longest)), longest).slope
 
 
 def compare(folder: Path, on_cpu: Table, setting: str, env: dict[str, str]) -> Comparison:
@@ -106,10 +110,10 @@ def compare_all(trial: Trial, settings: list[str], stand_in: Path | None) -> lis
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / "project"
         prepare(trial, folder)
-        on_cpu = diagnose(folder, {})
+        on_cpu = diagnose(folder, {"CUDA_VISIBLE_DEVICES": ""})
         if isinstance(on_cpu, str):
             return [Comparison(setting, "not run", on_cpu) for setting in settings]
-        env = {"PYTHONPATH": str(HERE / "cuda/site-packages")}
+        env = {"PYTHONPATH": str(HERE / "cuda")}
         if stand_in:
             env |= gpu.stand_in_environment(stand_in, Path(scratch) / "cards")
             env |= {"STAND_IN_MIB": "16384", "STAND_IN_CARDS": "2"}
@@ -126,6 +130,7 @@ def main() -> int:
     cases = [path.parent for folder in args.folders for path in sorted(folder.glob("*/case.toml"))]
     planned = [trial for case in cases for trial in trials(case, 1)]
     planned = [trial for trial in planned if any(fnmatch.fnmatch(trial.name, pattern) for pattern in args.only)]
+    planned = [trial for trial in planned if "cuda" in (trial.case / trial.script).read_text()]
     results: list[Comparison] = []
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(args.jobs) as pool:
         stand_in = None if gpu.is_real() else Path(scratch)

@@ -10,7 +10,7 @@ use crate::rounds::Round;
 use crate::space::Space;
 use crate::step_loop::Window;
 use crate::tracks::Tracks;
-use crate::{Settings, books, causes, families, words};
+use crate::{Settings, books, causes, device_rate, families, words};
 
 /// A finding, with what is needed to merge it with others and to forecast from it. Rates are for its process's steps.
 pub(crate) struct Cause<'a> {
@@ -147,6 +147,7 @@ pub(crate) fn process<'a>(process: &'a Probed, settings: &'a Settings) -> Judgem
     causes::join_recompiles(tracks, &mut causes);
     causes::join_by_line(&mut causes, tracks.thresholds);
     causes::add_the_rest(holders, &residuals, &mut causes);
+    device_rate::refine(tracks, holders, &piles, &mut causes);
 
     let doubts = (residuals
         .iter()

@@ -6,6 +6,7 @@ mod books;
 mod cards;
 mod causes;
 mod clock;
+mod device_rate;
 mod ending;
 mod facts;
 mod families;

@@ -61,6 +61,8 @@ thresholds! {
     short_loop: 0.25,
     /// The share by which the rate of a proven holder may be off. An unproven one's may be off by its own size.
     proven_error: 0.25,
+    /// The share by which the rate of a holder on a device may be corrected from the floor.
+    census_error: 0.1,
     /// The share of some growth that a cause must account for to explain it, or that a proof must free.
     most_of: 0.5,
 

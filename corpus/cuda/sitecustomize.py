@@ -1,4 +1,4 @@
-"""Moves an unchanged program to the device in `CASE_DEVICE`. It lies in this folder so that it counts as a library.
+"""Makes `CASE_DEVICE` the current device of a program that picks `cuda` where it can.
 
 With `CASE_LOOP`, which is `file:head:body`, it also writes `torch.cuda.memory_allocated()` to `allocated.txt` at each turn of
 that loop.
@@ -6,35 +6,18 @@ that loop.
 
 import os
 import sys
-from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-DEVICE = os.environ["CASE_DEVICE"]
 
-
-def move_program() -> None:
+def choose_device(device: str) -> None:
     import torch
-    from torch.utils._pytree import tree_map_only
-    from torch.utils.data import dataloader
 
     # The stand-in has no cuDNN.
     torch.backends.cudnn.enabled = "STAND_IN_FILE" not in os.environ
-    if DEVICE != "cuda:0":
+    if device != "cuda:0":
         torch.on_first_device = torch.empty(1 << 20, device="cuda:0")
-    torch.set_default_device(DEVICE)
-
-    # As in a program that was written for a GPU, batches are made on the host and moved afterwards.
-    def on_host(function: Callable[..., Any]) -> Callable[..., Any]:
-        def call(self: object) -> Any:
-            with torch.device("cpu"):
-                result = function(self)
-            return tree_map_only(torch.Tensor, lambda tensor: tensor.to(DEVICE), result)
-
-        return call
-
-    dataloader.DataLoader.__iter__ = on_host(dataloader.DataLoader.__iter__)
-    dataloader._BaseDataLoaderIter.__next__ = on_host(dataloader._BaseDataLoaderIter.__next__)
+        torch.cuda.set_device(device)
 
 
 def note_each_turn(file: str, head: str, body: str) -> None:
@@ -49,7 +32,7 @@ def note_each_turn(file: str, head: str, body: str) -> None:
         elif event == "line" and frame.f_lineno == int(body) and passed_head:
             passed_head = False
             with open("allocated.txt", "a") as notes:
-                print(torch.cuda.memory_allocated(DEVICE), file=notes)
+                print(torch.cuda.memory_allocated(), file=notes)
         return at_line
 
     sys.settrace(lambda frame, event, argument: at_line if frame.f_code.co_filename.endswith(file) else None)
@@ -57,6 +40,6 @@ def note_each_turn(file: str, head: str, body: str) -> None:
 
 # `leakline` itself starts as `python -m`.
 if sys.argv[0] != "-m":
-    move_program()
+    choose_device(os.environ["CASE_DEVICE"])
     if "CASE_LOOP" in os.environ:
         note_each_turn(*os.environ["CASE_LOOP"].split(":"))
