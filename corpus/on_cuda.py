@@ -72,6 +72,12 @@ def answer(report: Table) -> tuple[object, ...]:
     return report["verdict"], top.get("holder"), location.get("file"), location.get("line")
 
 
+def is_tie(one: Table, other: Table) -> bool:
+    """Whether each names a holder that the other says grows with its own. Chance picks between two of one size."""
+    tops = [report["findings"][0] for report in (one, other) if report["findings"]]
+    return len(tops) == 2 and all(f"`{a['holder']}` grows with it" in b["why"] for a, b in (tops, tops[::-1]))
+
+
 def pytorchs_rate(folder: Path, report: Table, env: dict[str, str]) -> float:
     """The slope of the allocated bytes since the growth began. For garbage, that of the longest climb."""
     file, head = report["step_loop"]["file"], report["step_loop"]["line"]
@@ -94,7 +100,7 @@ def compare(folder: Path, on_cpu: Table, setting: str, env: dict[str, str]) -> C
     report = diagnose(folder, env)
     if isinstance(report, str):
         return Comparison(setting, "not run" if run(folder, [SCRIPT], env) else "different", report)
-    if answer(report) != answer(on_cpu):
+    if answer(report) != answer(on_cpu) and not is_tie(report, on_cpu):
         return Comparison(setting, "different", f"{answer(report)}, and on the CPU {answer(on_cpu)}")
     rate = sum(it["bytes_per_step"] or 0 for it in report["findings"] if it["memory"] == env["CASE_DEVICE"])
     if rate == 0:

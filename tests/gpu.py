@@ -16,6 +16,11 @@ SIZE = torch.cuda.mem_get_info()[1]
 def part(share):
     return int(share * SIZE) // 4
 """
+RECORDING = """
+import atexit
+torch.cuda.memory._record_memory_history(stacks="python")
+atexit.register(torch.cuda.memory._dump_snapshot, "snapshot.pickle")
+"""
 
 
 def is_real():

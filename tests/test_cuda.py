@@ -2,7 +2,7 @@
 
 import gpu
 import pytest
-from gpu import MIB, ON_GPU
+from gpu import MIB, ON_GPU, RECORDING
 from harness import OUTPUT_BYTES, TRAINING, assert_finding
 
 LEAK = """
@@ -159,13 +159,14 @@ def test_a_loaders_pinned_batches_are_no_leak_until_they_are_kept(on_gpu):
 def test_the_forecast_goes_by_the_programs_own_limit_whoever_else_has_the_card(on_stand_in):
     program = """
         torch.cuda.set_per_process_memory_fraction(0.25)
+        print(hasattr(torch._C, "_cuda_getMemoryFraction"))
         kept = []
         while len(kept) < 40:
             kept.append(model(torch.randn(4096, 64)).detach())
     """
     gpu.start_neighbour(on_stand_in, share=0.49)
     result = on_stand_in.run(ON_GPU, TRAINING, program)
-    if "2.4" <= result.report["versions"]["torch"] < "2.6":
+    if result.stdout == "False\n":
         pytest.xfail("this PyTorch does not tell the limit")
     assert result.top["forecast"]["limit_bytes"] == 256 * MIB
     assert 170 < result.top["forecast"]["steps_left"] < 216
@@ -214,9 +215,10 @@ def test_what_a_python_backward_method_makes_are_gradients(on_gpu):
         for step in range(8):
             Scale.apply(model(torch.randn(256, 64)), holder.table).mean().backward()
     """
-    result = on_gpu.run(ON_GPU, TRAINING, program)
+    result = on_gpu.run(ON_GPU, TRAINING, RECORDING, program)
     result.assert_healthy()
-    assert sum(it["bytes"] for it in result.report["peak"] if it["what"] == "gradients") >= 16 * MIB
+    for report in (result.report, on_gpu.leakline("snapshot", "snapshot.pickle").report):
+        assert sum(it["bytes"] for it in report["peak"] if it["what"].startswith("gradients")) >= 16 * MIB
 
 
 def test_a_forked_child_has_no_device_of_its_own(on_gpu):
@@ -248,6 +250,12 @@ def test_cuda_is_never_started(on_gpu):
     """
     result = on_gpu.run(TRAINING, program)
     assert (result.stdout, result.report["verdict"], result.report["devices"]) == ("False False\n", "leak", [])
+
+
+def test_a_device_that_is_started_and_not_used_is_no_blind_spot(on_gpu):
+    result = on_gpu.run(TRAINING, "torch.cuda.init()\nfor step in range(20):\n    model(torch.randn(256, 64))")
+    result.assert_healthy()
+    assert (result.report["devices"], result.report["notes"]) == ([], [])
 
 
 def test_a_patch_is_verified_in_a_program_that_captures_a_graph(on_gpu):

@@ -1,14 +1,9 @@
 """Each cause of running out of a GPU's memory, as a live run and a snapshot tell it."""
 
 import pytest
-from gpu import ON_GPU, PARTS, build_engine, start_neighbour
+from gpu import ON_GPU, PARTS, RECORDING, build_engine, start_neighbour
 from harness import TRAINING, assert_finding
 
-RECORDING = """
-    import atexit
-    torch.cuda.memory._record_memory_history(stacks="python")
-    atexit.register(torch.cuda.memory._dump_snapshot, "snapshot.pickle")
-"""
 WARM = "for step in range(8):\n    train_step()\n"
 CAUSES = {
     "step": (WARM + "first = torch.empty(part(0.6))\nrefused = torch.empty(part(0.6))", "peak", "one step is too big"),
@@ -158,6 +153,21 @@ def test_the_hosts_error_is_not_put_down_to_a_failure_that_was_survived(on_gpu):
     program = "try:\n    torch.empty(part(2))\nexcept RuntimeError:\n    torch.empty(1 << 50, device='cpu')"
     result = on_gpu.run(ON_GPU, TRAINING, PARTS, WARM, program)
     assert (result.report["verdict"], result.top["memory"]) == ("out-of-memory", "host")
+
+
+def test_pinned_memory_that_runs_out_is_the_hosts(on_gpu):
+    result = on_gpu.run(ON_GPU, TRAINING, WARM, "torch.empty(1 << 46, device='cpu', pin_memory=True)")
+    assert (result.report["verdict"], result.top["memory"]) == ("out-of-memory", "host")
+
+
+def test_data_that_fills_the_device_after_the_model_is_built_is_no_model(on_gpu):
+    program = """
+        layers = [nn.Linear(SIZE // 64 // 1024, 1024) for _ in range(9)]
+        kept = []
+        while True:
+            kept.append(torch.empty(part(1 / 80)))
+    """
+    assert_finding(on_gpu.run(ON_GPU, TRAINING, PARTS, program).top, holder="kept", line="kept.append")
 
 
 def test_the_programs_own_limit_is_not_taken_for_another_process(on_gpu):

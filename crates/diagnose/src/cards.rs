@@ -89,12 +89,16 @@ fn judge(card: &History<'_>, processes: &[&Probed], thresholds: &Thresholds) -> 
     let users: Vec<_> =
         processes.iter().filter_map(|&it| Some((it, device_in(it.stream.gauges.last()?)?.index))).collect();
     let &(main, index) = users.iter().max_by_key(|it| (it.0.computes(), it.0.steps))?;
-    // Readings are seldom, so the larger of those before and after a survey stands for it.
+    // Readings are seldom, so the larger of those before and after a survey stands for it. The pool behind
+    // `cudaMallocAsync` keeps its peak, and is not seen to reserve it.
     let counted = |&(process, index): &(&Probed, u8), micros: u64| {
         let gauges = &process.stream.gauges;
         let next = gauges.partition_point(|gauge| gauge.micros < micros);
         let around = gauges.iter().take(next + 1).skip(next.saturating_sub(1)).flat_map(|gauge| &gauge.devices);
-        around.filter(|it| it.index == index).map(|it| it.reserved as f64 + it.outside as f64).fold(0.0, f64::max)
+        around
+            .filter(|it| it.index == index)
+            .map(|it| it.reserved.max(it.peak) as f64 + it.outside as f64)
+            .fold(0.0, f64::max)
     };
     let (window, mut series) = (main.main_loop()?.window(), Vec::new());
     let during: Vec<_> = card.readings.iter().filter(|it| window.contains(it.0.micros)).collect();

@@ -7,6 +7,7 @@ use leakline_report::{Considered, Note, units};
 use crate::job::Job;
 use crate::judge::{self, Cause, Remark};
 use crate::process::Probed;
+use crate::space::Space;
 use crate::step_loop::Window;
 use crate::{Settings, forecast, rounds, words};
 
@@ -94,6 +95,13 @@ fn per_request(job: &Job, group: &[Cause<'_>]) -> Option<f64> {
 }
 
 fn merged<'a>(job: &Job, mut group: Vec<Cause<'a>>) -> Cause<'a> {
+    // One line may keep memory on a device and on the host. The device's is reported, and the two do not add up.
+    let spaces = group.iter().map(|cause| (std::ptr::from_ref(cause.process), cause.space));
+    let mut first: BTreeMap<_, Space> = BTreeMap::new();
+    for (process, space) in spaces {
+        first.entry(process).and_modify(|known| *known = space.min(*known)).or_insert(space);
+    }
+    group.retain(|cause| first[&std::ptr::from_ref(cause.process)] == cause.space);
     // Workers' rates add up. Ranks' do not: each is a job of its own size, most often on a device of its own.
     let mut by_rank: BTreeMap<Option<u32>, (f64, u64)> = BTreeMap::new();
     for cause in &group {

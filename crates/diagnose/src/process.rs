@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use leakline_recording::{Frame, Gauge, Link, Phase, Process, Site, Stream};
+use leakline_recording::{Frame, Gauge, Holder, Link, Phase, Process, Stream};
 use leakline_report::{Library, Location};
 
 use crate::clock::{self, Clock, Moment};
@@ -89,18 +89,17 @@ impl Probed {
     /// Whether it got no further than building a model, which then is no leak, however its layers pile up.
     pub(crate) fn stopped_while_building(&self) -> bool {
         let stream = &self.stream;
-        let sites = stream.out_of_memory.as_ref().map_or(&stream.peak, |failure| &failure.sites);
-        let sum =
-            |is_counted: fn(&&Site) -> bool| sites.iter().filter(is_counted).map(|it| it.bytes as f64).sum::<f64>();
         // Weights that are read from a file are put in place by code that is not PyTorch's.
-        let heaviest = stream.investigations.iter().flat_map(|it| &it.holders).max_by_key(|holder| holder.bytes);
-        let has_parameters = heaviest.is_some_and(|holder| {
-            let types = holder.contents.iter().filter_map(Link::value).chain([&holder.value]);
-            types.into_iter().any(|value| value.type_name == "Parameter")
-        });
+        let gains_parameters = |holder: &Holder| {
+            let mut values = holder.contents.iter().filter_map(Link::value);
+            holder.allocated.as_ref().is_some_and(|site| site.phase == Phase::Parameters)
+                || values.any(|value| value.type_name == "Parameter")
+        };
+        let fastest = stream.investigations.iter().rev().find_map(|it| it.holders.first());
+        let failure = stream.out_of_memory.as_ref();
         !self.computes()
             && stream.end.as_ref().is_none_or(|end| end.out_of_memory)
-            && (has_parameters || sum(|it| it.phase == Phase::Parameters) > sum(|it| it.phase != Phase::Parameters))
+            && (failure.is_some_and(|it| it.phase == Phase::Parameters) || fastest.is_some_and(gains_parameters))
     }
 
     /// The times of its first and last steps.

@@ -41,7 +41,7 @@ impl Kind {
 #[serde(default)]
 pub struct Finding {
     pub kind: Kind,
-    /// `host`, `shared` or a device such as `cuda:0`. Unknown for a finding made from source alone.
+    /// `host`, `shared`, `pinned` or a device such as `cuda:0`. Unknown for a finding made from source alone.
     pub memory: Option<String>,
     pub bytes_per_step: Option<u64>,
     /// The path from a root in the user's own names: `main() -> model.encoder.outputs`.

@@ -21,7 +21,7 @@ pub const FORMAT: u32 = 1;
 pub enum Verdict {
     Leak,
     Healthy,
-    /// It ran out of memory with no growth.
+    /// It ran out of memory, and no leak is the cause.
     OutOfMemory,
     /// Too little to judge; the notes say what to do.
     #[default]
