@@ -110,6 +110,18 @@ def test_a_graph_has_its_holder_line_and_proof(on_gpu):
     assert result.top["kind"] == "graph"
 
 
+def test_the_nodes_of_a_graph_on_the_host_are_not_in_the_devices_rate(on_gpu):
+    program = """
+        for step in range(40):
+            model(torch.randn(64, 64)).square().mean().backward(create_graph=True)
+            if step in (9, 39):
+                print(torch.cuda.memory_allocated())
+    """
+    result = on_gpu.run(ON_GPU, TRAINING, program)
+    earlier, later = map(int, result.stdout.split())
+    assert result.top["bytes_per_step"] == pytest.approx((later - earlier) / 30, rel=0.005)
+
+
 def test_a_holder_on_two_devices_is_one_finding_with_the_rate_of_each(on_stand_in):
     program = """
         kept = []
@@ -119,6 +131,19 @@ def test_a_holder_on_two_devices_is_one_finding_with_the_rate_of_each(on_stand_i
     """
     result = on_stand_in.run(ON_GPU, TRAINING, program, env={"STAND_IN_CARDS": "2"})
     assert_proven(result, "cuda:1", 3 * OUTPUT_BYTES)
+    assert "also gains 64 KiB a step in cuda:0" in result.top["why"]
+
+
+def test_what_one_line_keeps_on_the_device_and_on_the_host_is_not_added_up(on_gpu):
+    program = """
+        outputs, frames = [], []
+        for step in range(40):
+            output = train_step()[0].detach()
+            outputs.append(output); frames.append(bytearray(1 << 20))
+    """
+    result = on_gpu.run(ON_GPU, TRAINING, program)
+    assert_finding(result.top, holder="frames", line="frames.append", rate=MIB)
+    assert result.top["memory"] == "host"
     assert "also gains 64 KiB a step in cuda:0" in result.top["why"]
 
 

@@ -79,7 +79,14 @@ def test_no_copy_waits_for_the_allocators_lock(on_gpu):
 
 
 REGISTERING = """
-    import ctypes, os
+    import ctypes, os, time
+
+    class Slow:
+        def __del__(self, program=os.getpid(), getpid=os.getpid, clock=time.monotonic):
+            # The copy must outlive the program's wait for it, or the program would never see one.
+            end = clock() + 0.05
+            while getpid() != program and clock() < end:
+                pass
 
     def copies():
         return [it for it in os.listdir("/proc") if it.isdigit() and f"PPid:\\t{os.getpid()}\\n" in status(it)]
@@ -98,7 +105,7 @@ REGISTERING = """
     torch.cuda.check_error(torch.cuda.cudart().cudaHostRegister(address, len(pages), 0))
     kept, savings = [], []
     for step in range(40):
-        kept.append(train_step()[0].detach())
+        kept.append((train_step()[0].detach(), Slow()))
         savings += [anonymous("self") - size for size in map(anonymous, copies()) if size]
     print(pages[-5000], min(savings, default=-1))
 """

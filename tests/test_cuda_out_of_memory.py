@@ -89,7 +89,11 @@ def test_a_leak(on_gpu):
 
 
 def test_a_small_leak_does_not_take_the_blame_for_a_huge_request(on_gpu):
-    program = "kept = [train_step()[0].detach() for step in range(30)]\nfirst = torch.empty(part(0.6))\nrefused = torch.empty(part(0.6))"
+    program = """
+        kept = [train_step()[0].detach() for step in range(30)]
+        first = torch.empty(part(0.6))
+        refused = torch.empty(part(0.6))
+    """
     result = on_gpu.run(ON_GPU, TRAINING, PARTS, program)
     assert_ran_out(result, "peak", "one step is too big")
     assert [it["kind"] for it in result.report["findings"]] == ["peak", "tensor"]
@@ -131,7 +135,7 @@ def test_another_library_is_named(on_gpu):
 
 
 def test_a_library_that_finds_the_card_full_of_pytorchs_cache(on_gpu):
-    program = "import engine\npart(0.8)\nrefused = engine.allocate(int(0.5 * SIZE))"
+    program = "import engine\ntorch.empty(part(0.8))\nrefused = engine.allocate(int(0.5 * SIZE))"
     result = on_gpu.run(ON_GPU, TRAINING, PARTS, WARM, program, env=build_engine(on_gpu))
     assert_ran_out(result, "fragmentation", "whose cache had")
     assert "empty_cache" in result.top["help"]

@@ -73,7 +73,12 @@ def test_other_look_ups_still_start_from_their_caller(project):
     """
     project.write(source, name="plugin.c")
     assert project.finish(project.start(["cc", "-shared", "-fPIC", "plugin.c", "-o", "plugin.so"])).status == 0
-    program = "import ctypes\nplugin = ctypes.CDLL('./plugin.so')\nfor _ in range(9): print(plugin.has_next(), plugin.finds_own())"
+    program = """
+        import ctypes
+        plugin = ctypes.CDLL("./plugin.so")
+        for _ in range(9):
+            print(plugin.has_next(), plugin.finds_own())
+    """
     assert project.run(program).stdout == project.bare().stdout == "0 1\n" * 9
 
 

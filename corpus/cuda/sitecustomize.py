@@ -1,7 +1,7 @@
 """Makes `CASE_DEVICE` the current device of a program that picks `cuda` where it can.
 
-With `CASE_LOOP`, which is `file:head:body`, it also writes `torch.cuda.memory_allocated()` to `allocated.txt` at each turn of
-that loop.
+With `CASE_LOOP`, which is `file:head:body`, it also writes `torch.cuda.memory_allocated()` to `allocated.txt` at each
+turn of that loop.
 """
 
 import os

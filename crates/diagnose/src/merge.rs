@@ -94,14 +94,26 @@ fn per_request(job: &Job, group: &[Cause<'_>]) -> Option<f64> {
     Some(kept / workers.values().sum::<u64>() as f64)
 }
 
-fn merged<'a>(job: &Job, mut group: Vec<Cause<'a>>) -> Cause<'a> {
-    // One line may keep memory on a device and on the host. The device's is reported, and the two do not add up.
-    let spaces = group.iter().map(|cause| (std::ptr::from_ref(cause.process), cause.space));
-    let mut first: BTreeMap<_, Space> = BTreeMap::new();
-    for (process, space) in spaces {
-        first.entry(process).and_modify(|known| *known = space.min(*known)).or_insert(space);
+/// One line may keep memory on a device and on the host, and the two do not add up. This leaves each process the causes
+/// in its fastest memory, and gives each of them the rates in the others.
+fn in_fastest_memory(mut group: Vec<Cause<'_>>) -> Vec<Cause<'_>> {
+    let mut rates: BTreeMap<*const Probed, BTreeMap<Space, f64>> = BTreeMap::new();
+    for cause in &group {
+        *rates.entry(cause.process).or_default().entry(cause.space).or_default() += cause.rate;
     }
-    group.retain(|cause| first[&std::ptr::from_ref(cause.process)] == cause.space);
+    group.retain_mut(|cause| {
+        let own = &rates[&std::ptr::from_ref(cause.process)];
+        for (&space, &rate) in own.iter().filter(|(space, _)| **space != cause.space) {
+            words::tell_rate_elsewhere(&mut cause.finding.why, cause.process, space, rate);
+        }
+        own.iter().max_by(|one, other| one.1.total_cmp(other.1)).is_some_and(|(space, _)| *space == cause.space)
+    });
+    group
+}
+
+fn merged<'a>(job: &Job, group: Vec<Cause<'a>>) -> Cause<'a> {
+    let soonest = group.iter().filter_map(|cause| cause.finding.forecast.clone()).min_by_key(|it| it.steps_left);
+    let mut group = in_fastest_memory(group);
     // Workers' rates add up. Ranks' do not: each is a job of its own size, most often on a device of its own.
     let mut by_rank: BTreeMap<Option<u32>, (f64, u64)> = BTreeMap::new();
     for cause in &group {
@@ -115,7 +127,6 @@ fn merged<'a>(job: &Job, mut group: Vec<Cause<'a>>) -> Cause<'a> {
     pids.sort_unstable();
     pids.dedup();
     let each = (pids.len() / by_rank.len()).max(1) as u64;
-    let soonest = group.iter().filter_map(|cause| cause.finding.forecast.clone()).min_by_key(|it| it.steps_left);
     let best = (0..group.len())
         .max_by_key(|&at| (group[at].finding.holder.is_some(), group[at].finding.proven_bytes))
         .unwrap_or(0);

@@ -3,7 +3,7 @@
 use leakline_recording::{HolderKind, Link, Orphans, Path, Site};
 use leakline_report::{Finding, Hop, Kind, units};
 
-use super::{SELDOM, advice, bytes, memory, stacks, step_name, stores, unheld};
+use super::{SELDOM, advice, bytes, stacks, step_name, stores, unheld};
 use crate::assess::holder::Judged;
 use crate::blame::{self, Line};
 use crate::judge::Cause;
@@ -68,9 +68,9 @@ pub(crate) fn cause<'a>(process: &'a Probed, tracks: &Tracks<'_>, family: &[&Jud
     let is_elsewhere =
         |space: &Space| ![first.space, Space::Host].contains(space) && !matches!(space, Space::Outside(_));
     for space in tracks.spaces().into_iter().filter(is_elsewhere) {
-        if first.rate_in(space) >= tracks.thresholds.least_rate {
-            let (rate, memory) = (bytes(first.rate_in(space)), memory(process, space));
-            words.why = format!("{} It also gains {rate} a step in {memory}.", words.why);
+        let rate = family.iter().map(|it| it.rate_in(space)).sum();
+        if rate >= tracks.thresholds.least_rate {
+            super::tell_rate_elsewhere(&mut words.why, process, space, rate);
         }
     }
     if first.space == Space::Pinned {

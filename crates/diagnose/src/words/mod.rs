@@ -54,6 +54,10 @@ pub(crate) fn step_name(process: &Probed) -> &'static str {
     rounds::of_a_step(process).map_or("step", |round| round.unit)
 }
 
+pub(crate) fn tell_rate_elsewhere(why: &mut String, process: &Probed, space: Space, rate: f64) {
+    *why = format!("{why} It also gains {} a step in {}.", bytes(rate), memory(process, space));
+}
+
 /// Fills in the title, and the rate in the program's own unit. `main` is the process whose steps count.
 pub(crate) fn tell_rate(cause: &mut Cause<'_>, main: &Probed) {
     let round = cause.round.filter(|_| std::ptr::eq(main, cause.process)).or_else(|| rounds::of_a_step(main));
