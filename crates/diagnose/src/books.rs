@@ -90,6 +90,7 @@ impl<'a> Books<'a, '_> {
         for track in tracks.sites.values().filter(|it| Space::of(it.site.memory) == self.space) {
             let course = tracks.course(&track.live, Density::Dense);
             let rise = course.shape.growing().filter(|rise| assess::by_its_loop(tracks, course, rise.growth).is_none());
+            let rise = rise.filter(|rise| rise.growth > tracks.thresholds.sampling_errors * track.sampling_error(rise));
             rising.extend(rise.map(|rise| Total {
                 source: Source::Site,
                 course,

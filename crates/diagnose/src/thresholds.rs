@@ -63,6 +63,8 @@ thresholds! {
     proven_error: 0.25,
     /// The share by which the rate of a holder on a device may be corrected from the floor.
     census_error: 0.1,
+    /// How many standard errors of its sample a line must rise by, if it replaces what it holds.
+    sampling_errors: 3.0,
     /// The share of some growth that a cause must account for to explain it, or that a proof must free.
     most_of: 0.5,
 

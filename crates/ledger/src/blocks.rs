@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use leakline_recording::Memory;
+use leakline_recording::{Memory, SAMPLE_INTERVAL};
 use leakline_runtime::arch::PAGE;
-use leakline_runtime::counters::{self, Counter, SAMPLE_INTERVAL};
+use leakline_runtime::counters::{self, Counter};
 use leakline_runtime::listener::{Allocation, Callers};
 use leakline_runtime::loader::Library;
 use leakline_system::micros;

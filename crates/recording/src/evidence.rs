@@ -44,6 +44,9 @@ pub enum Phase {
     Other,
 }
 
+/// The mean number of bytes between two samples of `malloc`'s and Python's small blocks.
+pub const SAMPLE_INTERVAL: f64 = 256.0 * 1024.0;
+
 /// Bytes that one stack allocated. Exact for tensors; estimated from samples for the rest.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

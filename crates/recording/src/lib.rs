@@ -15,7 +15,7 @@ mod writer;
 
 pub use evidence::{
     Bytes, Call, Callback, Caught, Cycle, Frame, Garbage, Holder, HolderKind, Investigation, Memory, Phase, Proof,
-    Remeasured, Site, Store, StoreKind, View,
+    Remeasured, SAMPLE_INTERVAL, Site, Store, StoreKind, View,
 };
 pub use meter::{Meter, Metered, Reading, Readings};
 pub use path::{Hop, Link, Path, Root, Value};

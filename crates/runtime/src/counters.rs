@@ -3,10 +3,9 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 
-use crate::arch::thread_pointer;
+use leakline_recording::SAMPLE_INTERVAL;
 
-/// The mean number of bytes between two samples.
-pub const SAMPLE_INTERVAL: f64 = 256.0 * 1024.0;
+use crate::arch::thread_pointer;
 
 #[repr(align(64))]
 pub struct Counter {

@@ -5,10 +5,10 @@ mod holder;
 use std::collections::BTreeMap;
 
 pub(crate) use holder::{HolderTrack, Interval, is_inside};
-use leakline_recording::{Gauge, Investigation, Metered, Site};
+use leakline_recording::{Gauge, Investigation, Memory, Metered, SAMPLE_INTERVAL, Site};
 
 use crate::process::{Probed, extend};
-use crate::shape::{Density, Sample, Shape};
+use crate::shape::{Density, Rise, Sample, Shape};
 use crate::space::Space;
 use crate::step_loop::{Role, StepLoop, Window};
 use crate::{Settings, Thresholds};
@@ -31,6 +31,16 @@ pub(crate) struct SiteTrack<'a> {
     pub(crate) site: &'a Site,
     /// Its live bytes, from when it was first noticed. Empty if it was never metered.
     pub(crate) live: Vec<Sample>,
+}
+
+impl SiteTrack<'_> {
+    /// The standard error of a rise. A line that replaces what it holds gets a new sample of it, so its count wanders.
+    pub(crate) fn sampling_error(&self, rise: &Rise) -> f64 {
+        let during = between(&self.live, rise.since, rise.until);
+        let is_sampled = matches!(self.site.memory, Memory::Heap | Memory::Python);
+        let replaces = during.windows(2).any(|pair| pair[1].value < pair[0].value);
+        if is_sampled && replaces { (2.0 * SAMPLE_INTERVAL * during[0].value.max(0.0)).sqrt() } else { 0.0 }
+    }
 }
 
 /// A loop, with what it is for.
