@@ -71,7 +71,7 @@ def test_an_allocator_that_reports_nothing_has_its_line_proof_and_forecast_too(o
 @pytest.mark.parametrize("allocator", ALLOCATORS)
 def test_a_rising_peak_pinned_batches_and_a_costlier_second_step_are_no_leak(on_gpu, allocator):
     program = """
-        optimizer = torch.optim.Adam(model.parameters())
+        optimizer = torch.optim.Adam(model.parameters(), fused=True)
         for step in range(40):
             model(torch.randn(64 * (step + 1), 64, device="cpu").pin_memory().cuda(non_blocking=True)).mean().backward()
             optimizer.step()

@@ -101,13 +101,14 @@ def test_a_small_leak_does_not_take_the_blame_for_a_huge_request(on_gpu):
 
 def test_one_step_too_big_says_what_filled_the_device(on_gpu):
     program = """
-        optimizer = torch.optim.Adam(model.parameters())
+        optimizer = torch.optim.Adam(model.parameters(), fused=True)
         for rows in [256] * 8 + [SIZE // 2048]:
             refused = model(torch.randn(rows, 64)).mean()
             refused.backward()
             optimizer.step()
         """
-    result = on_gpu.run(ON_GPU, TRAINING, PARTS, "print(SIZE)", program)
+    # cuBLAS keeps a workspace in PyTorch's allocator, of a size that differs between releases and cards.
+    result = on_gpu.run(ON_GPU, TRAINING, PARTS, "print(SIZE)", program, env={"CUBLAS_WORKSPACE_CONFIG": ":16:8"})
     assert_ran_out(result, "peak", "one step is too big")
     filled = {}
     for share in result.report["peak"]:

@@ -163,6 +163,12 @@ CALL(cudaHostRegister, char* address, size_t bytes) {
     return pin(address, bytes);
 }
 
+CALL(cudaHostGetDevicePointer, char** on_device, char* address) {
+    ENTER();
+    *on_device = address;
+    return SUCCESS;
+}
+
 CALL(cudaHostUnregister, char* address) {
     ENTER();
     unpin(address);
