@@ -54,17 +54,23 @@ pub(crate) fn with_new_threads(tracks: &Tracks<'_>, window: Window, growth: f64)
     let (process, thresholds) = (tracks.process, tracks.thresholds);
     let piling = tracks.gauge_course(|gauge| Some(gauge.resident.threads as f64)).shape.growing();
     piling.is_none_or(|rise| rise.growth < thresholds.least_resources).then_some(())?;
-    let gauges = process.gauges(window);
+    // Threads that began just before the window take their buffers within it.
+    let gauges = process.gauges(Window { from: process.active().from, ..window });
     let (mut joining, mut still) = (Stretch::default(), Stretch::default());
     // Threads that come and go, such as the probe's own, are left out.
-    let lasting = |from: usize| gauges[from..].iter().map(|gauge| gauge.resident.threads).min();
-    let mut has_just_joined = false;
+    let lasting = |from: usize| gauges[from..].iter().map(|gauge| gauge.resident.threads).min().unwrap_or(0);
+    let mut joining_until = 0.0;
     for (at, pair) in gauges.windows(2).enumerate() {
-        let joins = lasting(at + 1) > lasting(at);
-        // A thread may take its first task only after the reading that counts it.
-        let stretch = if std::mem::replace(&mut has_just_joined, joins) || joins { &mut joining } else { &mut still };
-        stretch.steps += process.step_at(pair[1].micros) - process.step_at(pair[0].micros);
-        stretch.bytes += pair[1].live.heap as f64 - pair[0].live.heap as f64;
+        let (from, to) = (process.step_at(pair[0].micros), process.step_at(pair[1].micros));
+        if lasting(at + 1) > lasting(at) {
+            // Each of the other threads takes about one step while a new one does its first task.
+            joining_until = to + lasting(at + 1) as f64;
+        }
+        if window.contains(pair[1].micros) {
+            let stretch = if from < joining_until { &mut joining } else { &mut still };
+            stretch.steps += to - from;
+            stretch.bytes += pair[1].live.heap as f64 - pair[0].live.heap as f64;
+        }
     }
     let theirs = joining.bytes - (still.bytes / still.steps).max(0.0) * joining.steps;
     let is_theirs = theirs >= growth * thresholds.most_of && still.bytes < growth * thresholds.most_of;

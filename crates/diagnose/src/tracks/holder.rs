@@ -151,6 +151,24 @@ impl<'a> HolderTrack<'a> {
         }
     }
 
+    /// An item that moves on to another holder is no loss to a census, so a queue would only ever gain. Its count tells.
+    fn book_what_moved_on(&mut self) {
+        let (mut earlier, mut booked): (Option<&Holder>, f64) = (None, 0.0);
+        for at in 0..self.intervals.len() {
+            let Some(holder) = self.intervals[at].holder else {
+                booked += self.intervals[at].growth.unwrap_or(0.0).min(0.0);
+                continue;
+            };
+            let is_same = |was: &&Holder| was.address == holder.address && [was.members, holder.members] == [1, 1];
+            if let Some(was) = earlier.filter(is_same).filter(|_| self.intervals[at - 1].holder.is_none()) {
+                let gone = (was.items as i64 - (holder.items as i64 - holder.items_added)).max(0) as f64;
+                let unbooked = (was.bytes as f64 * gone / was.items.max(1) as f64 + booked).max(0.0);
+                self.intervals[at - 1].growth = self.intervals[at - 1].growth.map(|growth| growth - unbooked);
+            }
+            (earlier, booked) = (Some(holder).filter(|it| it.kind == HolderKind::Collection), 0.0);
+        }
+    }
+
     fn pair_proofs(&mut self) {
         for at in 1..self.intervals.len() {
             let (earlier, later) = (self.intervals[at - 1], &mut self.intervals[at]);
@@ -246,6 +264,7 @@ pub(super) fn join<'a>(process: &'a Probed, list: fn(&Investigation) -> &[Holder
     }
     for track in &mut tracks {
         track.add_items(process);
+        track.book_what_moved_on();
         track.pair_proofs();
         track.caught = process.stream.caught.iter().rfind(|it| track.has_key(&it.key) && !it.stack.is_empty());
     }
