@@ -75,7 +75,8 @@ def answer(report: Table) -> tuple[object, ...]:
 def is_tie(one: Table, other: Table) -> bool:
     """Whether each names a holder that the other says grows with its own. Chance picks between two of one size."""
     tops = [report["findings"][0] for report in (one, other) if report["findings"]]
-    return len(tops) == 2 and all(f"`{a['holder']}` grows with it" in b["why"] for a, b in (tops, tops[::-1]))
+    are_alike = len(tops) == 2 and one["verdict"] == other["verdict"]
+    return are_alike and all(f"`{a['holder']}` grows with it" in b["why"] for a, b in (tops, tops[::-1]))
 
 
 def pytorchs_rate(folder: Path, report: Table, env: dict[str, str]) -> float:

@@ -1,5 +1,7 @@
 //! Takes one process through the stages: tracks, shapes, assessments, books, blame and words.
 
+use std::collections::BTreeMap;
+
 use leakline_recording::LimitKind;
 use leakline_report::{Considered, Finding, Kind, Note};
 
@@ -20,6 +22,8 @@ pub(crate) struct Cause<'a> {
     /// When it grew.
     pub(crate) window: Window,
     pub(crate) rate: f64,
+    /// Its rates in other memories, which do not add up with that.
+    pub(crate) elsewhere: BTreeMap<Space, f64>,
     /// Descriptors or threads that it uses up at each step.
     pub(crate) descriptors: f64,
     pub(crate) threads: f64,
@@ -48,6 +52,7 @@ impl<'a> Cause<'a> {
             space,
             window,
             rate,
+            elsewhere: BTreeMap::new(),
             descriptors: 0.0,
             threads: 0.0,
             collectable: None,

@@ -104,7 +104,7 @@ fn in_fastest_memory(mut group: Vec<Cause<'_>>) -> Vec<Cause<'_>> {
     group.retain_mut(|cause| {
         let own = &rates[&std::ptr::from_ref(cause.process)];
         for (&space, &rate) in own.iter().filter(|(space, _)| **space != cause.space) {
-            words::tell_rate_elsewhere(&mut cause.finding.why, cause.process, space, rate);
+            *cause.elsewhere.entry(space).or_default() += rate;
         }
         own.iter().max_by(|one, other| one.1.total_cmp(other.1)).is_some_and(|(space, _)| *space == cause.space)
     });
@@ -151,6 +151,7 @@ fn merged<'a>(job: &Job, group: Vec<Cause<'a>>) -> Cause<'a> {
     cause.rate = rate;
     let main = job.served_by(cause.process).unwrap_or(cause.process);
     words::tell_rate(&mut cause, main);
+    words::tell_rates_elsewhere(&mut cause);
     cause.finding.since_step = Some(main.step_at(cause.window.from) as u64);
     let finding = &mut cause.finding;
     finding.process = helpers.into_iter().chain(on_ranks).reduce(|helpers, ranks| format!("{helpers} of {ranks}"));

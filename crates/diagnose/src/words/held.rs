@@ -70,7 +70,7 @@ pub(crate) fn cause<'a>(process: &'a Probed, tracks: &Tracks<'_>, family: &[&Jud
     for space in tracks.spaces().into_iter().filter(is_elsewhere) {
         let rate = family.iter().map(|it| it.rate_in(space)).sum();
         if rate >= tracks.thresholds.least_rate {
-            super::tell_rate_elsewhere(&mut words.why, process, space, rate);
+            cause.elsewhere.insert(space, rate);
         }
     }
     if first.space == Space::Pinned {

@@ -54,8 +54,11 @@ pub(crate) fn step_name(process: &Probed) -> &'static str {
     rounds::of_a_step(process).map_or("step", |round| round.unit)
 }
 
-pub(crate) fn tell_rate_elsewhere(why: &mut String, process: &Probed, space: Space, rate: f64) {
-    *why = format!("{why} It also gains {} a step in {}.", bytes(rate), memory(process, space));
+pub(crate) fn tell_rates_elsewhere(cause: &mut Cause<'_>) {
+    for (&space, &rate) in &cause.elsewhere {
+        let (why, memory) = (&cause.finding.why, memory(cause.process, space));
+        cause.finding.why = format!("{why} It also gains {} a step in {memory}.", bytes(rate));
+    }
 }
 
 /// Fills in the title, and the rate in the program's own unit. `main` is the process whose steps count.
