@@ -191,6 +191,28 @@ def test_a_copy_that_crashes_costs_only_the_proof(project):
     assert "crashed" in run_with_finalizer(project, "ctypes.string_at(8)")
 
 
+def test_a_release_that_crashes_on_the_remains_of_another_is_proven_in_a_fresh_copy(project):
+    program = """
+        import ctypes, os
+
+        class Item:
+            def __init__(self):
+                self.data = bytearray(100_000)
+
+            def __del__(self, getpid=os.getpid, program=os.getpid()):
+                if getpid() != program and not larger:
+                    ctypes.string_at(8)
+
+        larger, smaller = [], []
+        for step in range(200):
+            larger.append(bytearray(300_000))
+            smaller.append(Item())
+    """
+    result = project.run(program, env={"LEAKLINE_LOG": "probe.log"})
+    assert result.top["proven_bytes"] and "`smaller` grows with it" in result.top["why"]
+    assert "cut short" not in (project.folder / "probe.log").read_text()
+
+
 def test_a_copy_that_hangs_costs_only_the_proof(project):
     assert "did not finish" in run_with_finalizer(project, "while True: pass")
 

@@ -105,6 +105,8 @@ pub(crate) fn of_native<O: Object>(heap: &Heap<'_, O>, heading: NodeId) -> Vec<R
 
 /// What cuts these edges, as far as they can be cut.
 fn unlinks<O: Object>(heap: &Heap<'_, O>, mut edges: Vec<Edge>) -> Vec<Release<O>> {
+    // The interpreter crashes on a module or a function that has lost its globals.
+    edges.retain(|edge| heap[edge.to].class != Class::Namespace);
     edges.sort_unstable();
     let mut releases = Vec::new();
     for edges in edges.chunk_by(|one, next| one.from == next.from) {

@@ -1,6 +1,6 @@
 //! One investigation's census and proofs, which copies of the process work on while the program goes on.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use leakline_heap::{Setting, SiteId};
 use leakline_ledger::{Books, Epoch};
@@ -52,10 +52,22 @@ impl Brief<'_> {
     fn supervise(&self, supervisor: &mut Supervisor<Message>) -> Result<(), Failure> {
         supervisor.run(CENSUS_DEADLINE, |inside| inside.send(&Message::Census(Box::new(self.take_in_copy(inside)))))?;
         match supervisor.receive().pop() {
-            Some(Message::Census(census)) if census.has_something_to_prove() => {
-                supervisor.run(PROOF_DEADLINE, |inside| census.prove(inside, self.books))
-            }
+            Some(Message::Census(census)) if census.has_something_to_prove() => self.prove(supervisor, &census),
             _ => Ok(()),
+        }
+    }
+
+    /// A finalizer may crash on what earlier releases have taken from the libraries, so it gets a fresh copy.
+    fn prove(&self, supervisor: &mut Supervisor<Message>, census: &Census) -> Result<(), Failure> {
+        let (start, mut sent) = (Instant::now(), 0);
+        loop {
+            let time_left = PROOF_DEADLINE.saturating_sub(start.elapsed());
+            let ended = supervisor.run(time_left, |inside| census.prove(inside, self.books, sent));
+            let measured = supervisor.receive().len();
+            if ended != Err(Failure::Crashed) || measured == 0 {
+                return ended;
+            }
+            sent += measured;
         }
     }
 }

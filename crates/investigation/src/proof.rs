@@ -31,26 +31,36 @@ impl Census {
         !self.plans.is_empty() || self.has_garbage_to_collect() || self.casts().is_some()
     }
 
-    /// Sends each measurement as it is made, since the next release may crash the copy.
-    pub(crate) fn prove(&self, inside: &Inside<Message>, books: &Books) {
+    /// Sends each measurement as it is made, since the next release may crash the copy. An earlier copy has sent `sent`.
+    pub(crate) fn prove(&self, inside: &Inside<Message>, books: &Books, sent: usize) {
         // A collection in the middle of a release would be counted as its work.
         let _off = inside.reading().collector_off();
-        let measure = |work: &dyn Fn()| inside.send(&Message::Freed(freed_by(books, work)));
         let collect = || inside.releasing(Scope::collect_garbage);
+        let mut next = 0;
+        // `is_needed_by` counts the measurements after this one that rest on its work.
+        let mut measure = |work: &dyn Fn(), is_needed_by: usize| {
+            if next >= sent {
+                inside.send(&Message::Freed(freed_by(books, work)));
+            } else if sent - next <= is_needed_by {
+                work();
+            }
+            next += 1;
+        };
         if self.has_garbage_to_collect() {
-            measure(&collect);
+            measure(&collect, usize::MAX);
         }
         for plan in &self.plans {
-            measure(&|| {
+            let alone = || {
                 release(inside, &plan.releases);
                 if plan.holds_cycles {
                     collect();
                 }
-            });
-            measure(&|| release(inside, &plan.further_releases));
+            };
+            measure(&alone, 1);
+            measure(&|| release(inside, &plan.further_releases), 0);
         }
         if self.casts().is_some() {
-            measure(&|| inside.releasing(stores::clear_casts));
+            measure(&|| inside.releasing(stores::clear_casts), 0);
         }
     }
 
