@@ -51,6 +51,20 @@ def test_the_holder_has_its_name_line_and_rate(project, shape):
     assert_finding(finding, holder=holder, line=line, rate=SIZE)
 
 
+def test_the_members_that_have_left_a_set_are_not_counted(project):
+    project.run("""
+        connections = set(range(-5000, 0))
+        for step in range(300):
+            connections.add((step, bytes(200_000)))
+            if step >= 40:
+                connections.remove((step - 40, bytes(200_000)))
+    """)
+    report = project.leakline("report", "--explain").report
+    assert (report["verdict"], report["findings"]) == ("healthy", [])
+    subject = next(it for it in report["considered"] if it["subject"] == "`connections`")
+    assert "count of items rose" in subject["reasons_against"][0] and not subject["reasons_for"]
+
+
 def test_explain_lists_what_was_considered_with_the_reasons(project):
     project.run("""
         import collections

@@ -21,6 +21,8 @@ pub trait Object: Copy + Eq + Hash {
     fn fixed_bytes(self) -> usize;
     /// Meaningful only for strings and collections.
     fn length(self) -> usize;
+    /// Where it has that length.
+    fn length_offset(self) -> usize;
     /// What it refers to at those positions, as the cycle collector sees it.
     fn referents(self, positions: Range<usize>) -> Vec<Self>;
     /// The referents that `wanted` picks by their address and their count of references, with their positions.

@@ -27,6 +27,7 @@ pub enum Spot {
 pub struct Collection {
     pub address: usize,
     pub kind: usize,
+    pub length_offset: usize,
 }
 
 /// A way to find an object again. Its addresses are only for comparing.
@@ -61,7 +62,8 @@ pub(crate) fn filling(heap: &Heap<'_, impl Object>, id: NodeId, change: &Change)
     let object =
         heap[id].object.filter(|_| gains && change.state != State::Replaced && heap[id].class != Class::Tuple)?;
     let table = if heap[id].class == Class::Cache { cache_table(object)? } else { object };
-    Some((Collection { address: table.address(), kind: table.kind_address() }, table.length()))
+    let (address, kind, length_offset) = (table.address(), table.kind_address(), table.length_offset());
+    Some((Collection { address, kind, length_offset }, table.length()))
 }
 
 pub(crate) fn of(heap: &Heap<'_, impl Object>, id: NodeId, change: &Change) -> Option<Spot> {

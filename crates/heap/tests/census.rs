@@ -29,7 +29,7 @@ fn a_list_that_gains_items_is_named_and_a_larger_one_that_does_not_is_left_alone
     let suspect = &findings.suspects[0];
     assert_eq!((suspect.holder.kind, suspect.holder.items, suspect.holder.items_added), (HolderKind::Collection, 4, 3));
     assert_near(suspect.holder.growth, 3 * MB, 0.01);
-    let collection = Collection { address: kept.address(), kind: kept.kind_address() };
+    let collection = Collection { address: kept.address(), kind: kept.kind_address(), length_offset: 16 };
     assert!(matches!(suspect.spots[..], [Spot::Length { of, least: 4, .. }] if of == collection));
     assert_eq!(suspect.collection, Some(collection));
     assert_eq!(plans[0].releases, [Release::Empty(kept)]);

@@ -324,8 +324,8 @@ impl Investigator {
 
 fn start_meters(books: &Books, suspects: &[Suspect]) {
     for suspect in suspects.iter().rev() {
-        if let Some(Collection { address, kind }) = suspect.collection {
-            books.with(|ledger| ledger.meter_items(&suspect.holder.key, Peeked { address, kind }));
+        if let Some(Collection { address, kind, length_offset }) = suspect.collection {
+            books.with(|ledger| ledger.meter_items(&suspect.holder.key, Peeked { address, kind, length_offset }));
         }
     }
 }

@@ -63,7 +63,11 @@ impl Object for Live<'_> {
     }
 
     fn length(self) -> usize {
-        self.0.first_word()
+        self.0.length()
+    }
+
+    fn length_offset(self) -> usize {
+        self.0.length_offset()
     }
 
     fn referents(self, positions: Range<usize>) -> Vec<Self> {

@@ -73,7 +73,7 @@ impl Tripwire {
             Spot::Length { of, least, trail } => {
                 let found = trail.as_ref().and_then(|trail| follow(scope, trail, &mut self.hints));
                 let address = found.map_or(of.address, |(_, collection)| collection.address());
-                peek::length(address, of.kind).filter(|length| length >= least).map(Reading::Length)
+                peek::length(address, of.kind, of.length_offset).filter(|length| length >= least).map(Reading::Length)
             }
             Spot::Value(trail) => follow(scope, trail, &mut self.hints)
                 .map(|(owner, value)| Reading::Value { owner, digest: digest(value, versions) }),

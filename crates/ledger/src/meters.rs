@@ -16,6 +16,7 @@ const MOST_METERS: usize = 64;
 pub struct Peeked {
     pub address: usize,
     pub kind: usize,
+    pub length_offset: usize,
 }
 
 #[derive(PartialEq, Eq)]
@@ -73,7 +74,7 @@ impl Ledger {
             let value = match &mut meter.subject {
                 Subject::Site(site) => self.sites.tallies[*site as usize].live,
                 Subject::Items { collection, .. } => {
-                    let items = collection.and_then(|it| peek::length(it.address, it.kind));
+                    let items = collection.and_then(|it| peek::length(it.address, it.kind, it.length_offset));
                     *collection = collection.filter(|_| items.is_some());
                     items.unwrap_or(0) as i64
                 }

@@ -70,9 +70,8 @@ pub fn word(address: usize) -> Option<usize> {
 }
 
 /// The length of the collection at `address`, unless that has been freed or has another type than `kind`.
-pub fn length(address: usize, kind: usize) -> Option<usize> {
-    let field = |index: usize| word(address + index * size_of::<usize>());
-    (field(0)? != 0 && field(1)? == kind).then(|| field(2))?
+pub fn length(address: usize, kind: usize, length_offset: usize) -> Option<usize> {
+    (word(address)? != 0 && word(address + size_of::<usize>())? == kind).then(|| word(address + length_offset))?
 }
 
 #[cold]

@@ -132,6 +132,10 @@ impl Object for Built {
         self.0.bytes + self.0.items.borrow().len()
     }
 
+    fn length_offset(self) -> usize {
+        16
+    }
+
     fn referents(self, positions: Range<usize>) -> Vec<Self> {
         self.0.items.borrow().iter().take(positions.end).skip(positions.start).map(|&(_, value)| value).collect()
     }

@@ -165,6 +165,17 @@ impl<'s> Obj<'s> {
         self.raw.first_word()
     }
 
+    /// Meaningful only for strings and collections.
+    #[inline]
+    pub fn length(self) -> usize {
+        self.raw.length()
+    }
+
+    /// Where the object has that length, for reading it later without a reference.
+    pub fn length_offset(self) -> usize {
+        self.raw.length_offset()
+    }
+
     /// The words of the object's fixed part, after its header.
     pub fn words(self) -> Vec<usize> {
         // Compact strings and tuples' subtypes may be smaller than their type says.

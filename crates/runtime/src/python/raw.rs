@@ -80,6 +80,24 @@ impl Raw {
         if self.kind().fixed_bytes() >= 24 { unsafe { self.field(16) } } else { 0 }
     }
 
+    /// Where a string or a collection has its length. A set's first word also counts the members that have left it.
+    #[inline]
+    pub(super) fn length_offset(self) -> usize {
+        const NO_SET: c_ulong = ffi::Py_TPFLAGS_UNICODE_SUBCLASS
+            | ffi::Py_TPFLAGS_LIST_SUBCLASS
+            | ffi::Py_TPFLAGS_TUPLE_SUBCLASS
+            | ffi::Py_TPFLAGS_DICT_SUBCLASS;
+        let set = &raw const ffi::PySet_Type as usize;
+        if !self.is_a(NO_SET) && self.kind().lineage().any(|kind| kind.0.address() == set) { 24 } else { 16 }
+    }
+
+    #[inline]
+    pub(super) fn length(self) -> usize {
+        let offset = self.length_offset();
+        // SAFETY: the object is that large.
+        if self.kind().fixed_bytes() > offset { unsafe { self.field(offset) } } else { 0 }
+    }
+
     /// The characters of a string. They never change, so this needs no GIL.
     pub(super) fn text(self) -> Option<String> {
         const COMPACT: u32 = 1 << 5;
