@@ -107,7 +107,7 @@ fn kept_in(stream: &Stream, loop_id: u32) -> i64 {
         let again = || stream.investigations.iter().flat_map(|it| &it.remeasured).filter(|it| it.key == key);
         // A queue between two threads is caught with an item in it now and then.
         let passes_on = holders().count() < 2 && again().any(|it| it.growth == Some(0))
-            || holders().zip(holders().skip(1)).any(|(was, is)| is.items as i64 - is.items_added < was.items as i64);
+            || holders().zip(holders().skip(1)).any(|(was, is)| is.items_gone_since(was) > 0);
         let is_buffer = holders().any(|it| it.capacity.is_some() || it.turned_over || it.young / 2 > it.growth)
             || again().any(|it| it.growth.is_some_and(|growth| growth < it.young))
             || passes_on;

@@ -258,6 +258,13 @@ pub struct Holder {
     pub proof: Option<Proof>,
 }
 
+impl Holder {
+    /// The items that `earlier` had and that it no longer had at the census before this one. Negative if it gained.
+    pub fn items_gone_since(&self, earlier: &Self) -> i64 {
+        earlier.items as i64 - (self.items as i64 - self.items_added)
+    }
+}
+
 /// What was freed when a copy of the process released a holder.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

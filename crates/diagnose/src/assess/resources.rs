@@ -58,13 +58,16 @@ pub(crate) fn with_new_threads(tracks: &Tracks<'_>, window: Window, growth: f64)
     let gauges = process.gauges(Window { from: process.active().from, ..window });
     let (mut joining, mut still) = (Stretch::default(), Stretch::default());
     // Threads that come and go, such as the probe's own, are left out.
-    let lasting = |from: usize| gauges[from..].iter().map(|gauge| gauge.resident.threads).min().unwrap_or(0);
+    let mut lasting: Vec<u64> = gauges.iter().map(|gauge| gauge.resident.threads).collect();
+    for at in (1..lasting.len()).rev() {
+        lasting[at - 1] = lasting[at - 1].min(lasting[at]);
+    }
     let mut joining_until = 0.0;
     for (at, pair) in gauges.windows(2).enumerate() {
         let (from, to) = (process.step_at(pair[0].micros), process.step_at(pair[1].micros));
-        if lasting(at + 1) > lasting(at) {
+        if lasting[at + 1] > lasting[at] {
             // Each of the other threads takes about one step while a new one does its first task.
-            joining_until = to + lasting(at + 1) as f64;
+            joining_until = to + lasting[at + 1] as f64;
         }
         if window.contains(pair[1].micros) {
             let stretch = if from < joining_until { &mut joining } else { &mut still };

@@ -161,7 +161,7 @@ impl<'a> HolderTrack<'a> {
             };
             let is_same = |was: &&Holder| was.address == holder.address && [was.members, holder.members] == [1, 1];
             if let Some(was) = earlier.filter(is_same).filter(|_| self.intervals[at - 1].holder.is_none()) {
-                let gone = (was.items as i64 - (holder.items as i64 - holder.items_added)).max(0) as f64;
+                let gone = holder.items_gone_since(was).max(0) as f64;
                 let unbooked = (was.bytes as f64 * gone / was.items.max(1) as f64 + booked).max(0.0);
                 self.intervals[at - 1].growth = self.intervals[at - 1].growth.map(|growth| growth - unbooked);
             }
@@ -173,7 +173,7 @@ impl<'a> HolderTrack<'a> {
         for at in 1..self.intervals.len() {
             let (earlier, later) = (self.intervals[at - 1], &mut self.intervals[at]);
             let is_appended_to = earlier.holder.zip(later.holder).is_some_and(|(was, is)| {
-                let has_gone_on = is.items as i64 - was.items as i64 == is.items_added;
+                let has_gone_on = is.items_gone_since(was) == 0;
                 is.kind == HolderKind::Collection && has_gone_on && !is.is_new && !is.turned_over
             });
             let is_proven = earlier.freed(Space::Host) > Some(0.0);
@@ -225,7 +225,7 @@ pub(super) fn join<'a>(process: &'a Probed, list: fn(&Investigation) -> &[Holder
             };
             // The same collection may be reached by another path, as when an alias goes out of scope.
             let is_renamed = |known: &Holder| {
-                let has_gone_on = holder.items as i64 - known.items as i64 == holder.items_added;
+                let has_gone_on = holder.items_gone_since(known) == 0;
                 holder.kind == HolderKind::Collection && known.address == holder.address && has_gone_on
             };
             match tracks.iter_mut().find(|it| {
