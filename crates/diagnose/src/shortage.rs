@@ -191,7 +191,7 @@ pub(crate) fn shares(process: &Probed, sites: &[Site], causes: &[Cause<'_>]) -> 
             (_, Phase::Loader) => ("batches".to_owned(), location),
             (_, Phase::Parameters | Phase::Other) => ("other tensors".to_owned(), location),
         };
-        let share = Share { memory, what, location, bytes: site.bytes as u64 };
+        let share = Share { memory, what, module: None, location, bytes: site.bytes as u64 };
         match shares
             .iter_mut()
             .find(|it| (&it.memory, &it.what, &it.location) == (&share.memory, &share.what, &share.location))

@@ -7,6 +7,7 @@ mod compare;
 mod excerpt;
 mod html;
 mod markdown;
+mod peak_phrases;
 mod phrases;
 mod stacks;
 mod terminal;

@@ -4,6 +4,7 @@
 
 mod finding;
 mod memory;
+mod peak;
 pub mod units;
 
 use std::collections::BTreeMap;
@@ -11,7 +12,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use finding::{Finding, Forecast, Frame, Hop, Kind, Library, Location, NativeFrame, Round};
-pub use memory::{Cleared, Device, Ledger, LibraryGrowth, Series, Share, Timeline};
+pub use memory::{Cleared, Device, Ledger, LibraryGrowth, Series, Timeline};
+pub use peak::{Branch, Course, LargeTensor, ModuleShare, Part, Peak, PhaseStart, Remedy, Share, TENSOR_PARTS};
 
 /// The value of [`Report::format`].
 pub const FORMAT: u32 = 1;
@@ -63,6 +65,10 @@ pub struct Report {
     pub peak_bytes: Option<u64>,
     /// What filled memory at its peak or when it ran out, largest first.
     pub peak: Vec<Share>,
+    /// When that was, and the same memory summed up in other ways.
+    pub at_peak: Option<Peak>,
+    /// Largest first.
+    pub remedies: Vec<Remedy>,
     pub ledger: Option<Ledger>,
     pub devices: Vec<Device>,
     pub cleared: Option<Cleared>,
@@ -80,14 +86,20 @@ impl Report {
     }
 
     pub fn locations_mut(&mut self) -> impl Iterator<Item = &mut Location> {
-        let in_findings = self.findings.iter_mut().flat_map(|it| {
+        let (mut lines, mut findings) = (vec![&mut self.step_loop], Vec::from_iter(&mut self.findings));
+        lines.extend(self.notes.iter_mut().map(|it| &mut it.location));
+        lines.extend(self.peak.iter_mut().map(|it| &mut it.location));
+        lines.extend(self.remedies.iter_mut().map(|it| &mut it.location));
+        if let Some(peak) = &mut self.at_peak {
+            lines.extend(peak.tensors.iter_mut().map(|it| &mut it.location).chain([&mut peak.location]));
+            findings.extend(&mut peak.held_for_nothing);
+        }
+        let in_findings = findings.into_iter().flat_map(|it| {
             let lines = [&mut it.location, &mut it.allocated_at, &mut it.library_location, &mut it.called_from];
             let frames = it.stack.iter_mut().chain(&mut it.thread_started_by).map(|frame| &mut frame.location);
             lines.into_iter().chain(it.per.as_mut().map(|round| &mut round.handler)).flatten().chain(frames)
         });
-        let others =
-            self.notes.iter_mut().map(|it| &mut it.location).chain(self.peak.iter_mut().map(|it| &mut it.location));
-        in_findings.chain(others.chain([&mut self.step_loop]).flatten())
+        in_findings.chain(lines.into_iter().flatten())
     }
 }
 

@@ -2,8 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Location;
-
 /// Growth of resident memory after warm-up, in bytes, over all processes. The parts sum to `resident`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -51,17 +49,6 @@ pub struct Device {
     /// Used on the device but not reserved by PyTorch: the CUDA context, other libraries and other processes.
     pub outside_pytorch: Option<u64>,
     pub capacity: Option<u64>,
-}
-
-/// A part of what fills one memory.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Share {
-    pub memory: String,
-    /// "parameters", "gradients", "optimizer state", "activations", or a holder.
-    pub what: String,
-    pub location: Option<Location>,
-    pub bytes: u64,
 }
 
 /// The usual suspects, and what was measured about each.

@@ -32,7 +32,7 @@ fn hop(name: &str, detail: Option<&str>, suspect: bool) -> Hop {
 }
 
 fn share(memory: &str, what: &str, location: Option<Location>, mib: u64) -> Share {
-    Share { memory: memory.into(), what: what.into(), location, bytes: mib * MIB }
+    Share { memory: memory.into(), what: what.into(), module: None, location, bytes: mib * MIB }
 }
 
 /// Each part is a name, the MiB that it holds once warm, and the KiB that it gains in a step.

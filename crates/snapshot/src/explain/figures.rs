@@ -55,6 +55,7 @@ pub(super) fn shares(subject: &Subject) -> Vec<Share> {
     let share = |((what, line), bytes): ((&str, Option<_>), u64)| Share {
         memory: subject.name.clone(),
         what: what.to_owned(),
+        module: None,
         location: line.map(|line| stacks.frame_location(line)),
         bytes,
     };
