@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::garbage::{self, FoundGarbage};
 use crate::graphs::Graphs;
+use crate::leftovers::Leftovers;
 use crate::orphans::{self, FoundOrphans};
 use crate::program::{Object, Program};
 use crate::questions::{self, Held, Question};
@@ -70,6 +71,15 @@ pub fn answer<O: Object>(program: &dyn Program<O>, setting: &Setting<'_>, questi
         // A sample would most likely miss the one object.
         Question::Why(address) => questions::why(&walk(program, setting, usize::MAX).heap, address),
     }
+}
+
+/// What holds the storages that `is_old` picks by their address, and for each holder how to release it.
+pub fn leftovers<O: Object>(
+    program: &dyn Program<O>,
+    setting: &Setting<'_>,
+    is_old: &dyn Fn(usize) -> bool,
+) -> (Leftovers, Vec<Plan<O>>) {
+    crate::leftovers::find(&walk(program, setting, MOST_ITEMS).heap, is_old)
 }
 
 fn walk<'a, O: Object>(program: &'a dyn Program<O>, setting: &'a Setting<'a>, most_items: usize) -> Walker<'a, O> {

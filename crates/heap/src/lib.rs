@@ -9,6 +9,7 @@ mod garbage;
 mod graphs;
 mod groups;
 mod hidden;
+mod leftovers;
 mod names;
 mod native;
 mod orphans;
@@ -27,8 +28,9 @@ mod unnamed;
 mod walk;
 mod weight;
 
-pub use census::{Findings, answer, growth};
+pub use census::{Findings, answer, growth, leftovers};
 pub use garbage::{CycleKinds, FoundGarbage};
+pub use leftovers::Leftovers;
 pub use orphans::FoundOrphans;
 pub use owners::file_of;
 pub use program::{Array, Block, Extent, ForLoop, Frame, Object, Program, Saved, SiteId, Thread, Torch, Variable};

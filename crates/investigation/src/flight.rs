@@ -111,7 +111,7 @@ impl Flight {
                 Message::Freed(freed) => self.freed.push(freed),
                 Message::Failed(failure) => self.failure = Some(failure),
                 Message::Took(micros) => self.micros = micros,
-                Message::Answer(_) => {}
+                Message::Answer(_) | Message::Leftovers(..) => {}
             }
         }
         has_ended

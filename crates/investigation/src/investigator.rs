@@ -15,6 +15,7 @@ use crate::catch::Catcher;
 use crate::describe::describe;
 use crate::flight::{Brief, Flight, Landed, never_ran};
 use crate::history::{Last, Moment};
+use crate::leftovers::Search;
 use crate::message::Census;
 use crate::room::Room;
 use crate::threads;
@@ -65,6 +66,7 @@ pub struct Investigator {
     pub catcher: Catcher,
     last: Option<Last>,
     running: Option<Running>,
+    search: Option<Search>,
     released: Option<Released>,
     held_micros: u64,
     has_seen_a_model: bool,
@@ -81,6 +83,7 @@ impl Investigator {
             origins,
             last: None,
             running: None,
+            search: None,
             released: None,
             held_micros: 0,
             has_seen_a_model: false,
@@ -99,6 +102,7 @@ impl Investigator {
         }
         self.catcher.trace_new_threads(gil);
         self.wait(gil, 0);
+        self.end_search(0);
         if self.running.is_none() && self.books.with(|ledger| ledger.pace.wants_investigation())? {
             self.begin(gil);
         }
@@ -127,6 +131,7 @@ impl Investigator {
     fn conclude_by(&mut self, gil: Gil<'_>, deadline: u64, wants_one_more: fn(&Pace) -> bool) {
         self.goes_on = false;
         self.catcher.stop(gil);
+        self.end_search(deadline);
         self.wait(gil, deadline);
         let has_one_to_compare = self.running.is_none() && self.last.is_some();
         if has_one_to_compare && self.books.with(|ledger| wants_one_more(&ledger.pace)) == Some(true) {
@@ -138,13 +143,29 @@ impl Investigator {
 
     /// Ends any copies at once, and records nothing of them.
     pub fn abandon(&mut self) {
-        self.running = None;
+        (self.running, self.search) = (None, None);
         self.books.with(Ledger::copies_ended);
     }
 
     /// Waits for the investigation that is under way, so that its copies take no room.
     pub fn settle(&mut self, gil: Gil<'_>) {
+        self.end_search(u64::MAX);
         self.wait(gil, u64::MAX);
+    }
+
+    pub fn search_for_leftovers(&mut self, gil: Gil<'_>) {
+        if self.search.is_none() && !self.cannot_confine {
+            self.search = Search::start(gil, self.books, &self.origins);
+        }
+    }
+
+    /// Records the search for leftovers, if it ends by `deadline`.
+    fn end_search(&mut self, deadline: u64) {
+        while self.search.as_mut().is_some_and(|search| !search.has_ended()) && micros() < deadline {
+            std::thread::sleep(BETWEEN_POLLS);
+        }
+        self.search.take_if(Search::has_ended).into_iter().for_each(|search| search.record(self.books));
+        self.books.with(|ledger| ledger.pace.is_searching = self.search.is_some());
     }
 
     fn begin(&mut self, gil: Gil<'_>) -> Option<()> {

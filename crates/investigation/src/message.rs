@@ -1,6 +1,6 @@
 //! What the copies tell the program.
 
-use leakline_heap::{Findings, Held, Plan, SiteId};
+use leakline_heap::{Findings, Held, Leftovers, Plan, SiteId};
 use leakline_recording::{Bytes, Store};
 use leakline_runtime::sandbox::{Failure, Ticket};
 use serde::{Deserialize, Serialize};
@@ -11,6 +11,8 @@ pub(crate) enum Message {
     /// One for each measurement of the proof, in order.
     Freed(Freed),
     Answer(Vec<Held>),
+    /// With a plan for each holder.
+    Leftovers(Leftovers, Vec<Plan<Ticket>>),
     Failed(Failure),
     /// How long the copies worked, in microseconds.
     Took(u64),

@@ -84,7 +84,7 @@ impl Census {
     }
 }
 
-fn freed_by(books: &Books, work: &dyn Fn()) -> Freed {
+pub(crate) fn freed_by(books: &Books, work: &dyn Fn()) -> Freed {
     let read = || books.with(|ledger| (ledger.live(), ledger.live_by_site())).unwrap_or_default();
     let (before, sites_before) = read();
     work();
@@ -104,7 +104,7 @@ fn freed_by(books: &Books, work: &dyn Fn()) -> Freed {
     Freed { bytes, site: losses.filter(|(lost, _)| *lost > 0).max().map(|(_, site)| site) }
 }
 
-fn release(inside: &Inside<Message>, releases: &[Release<Ticket>]) {
+pub(crate) fn release(inside: &Inside<Message>, releases: &[Release<Ticket>]) {
     inside.releasing(|scope| {
         let torch = Torch::find(scope, Reach::Everything(inside));
         let one = |release: &Release<Ticket>| {

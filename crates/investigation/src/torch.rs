@@ -115,6 +115,13 @@ impl<'s> Torch<'s> {
         self.accessors.item(name)?.call([tensor])
     }
 
+    /// The storage of a tensor of any class, unless that has Python code behind its operators, and so has none.
+    pub(crate) fn own_storage(&self, tensor: Obj<'s>) -> Option<Extent> {
+        let mut subclasses = tensor.classes().into_iter().take_while(|class| !self.plain_types.has(class.address()));
+        let is_plain = subclasses.all(|class| class.attributes().and_then(|it| it.item("__torch_dispatch__")).is_none());
+        leakline_heap::Torch::extent(self, Live(is_plain.then(|| self.storage.call([tensor]))??))
+    }
+
     pub(crate) fn detach(&self, tensor: Obj<'s>) {
         // A view refuses, and is let go of whole. If C++ holds it too, that would free nothing, and PyTorch aborts.
         if let Some(inside) = self.copy()

@@ -46,8 +46,9 @@ impl Ledger {
     pub fn tensor(&mut self, Allocation { address, bytes: size }: Allocation, memory: Memory) {
         let is_huge = size >= HUGE && memory == Memory::Tensor;
         self.untouched = if is_huge { size } else { 0 };
-        self.track(address, size, Source { memory, native: None }, true);
+        let block = self.track(address, size, Source { memory, native: None }, true);
         self.untouched = 0;
+        self.show_birth(address, block);
         let all =
             self.tensors + self.pinned.live + self.devices.iter().map(|device| device.allocated as i64).sum::<i64>();
         // Each note is a pass over the sites, so a new peak must be a twentieth higher to get one.
@@ -122,7 +123,7 @@ impl Ledger {
         (-(1.0 - self.random.f64()).ln() * mean) as u64
     }
 
-    pub(crate) fn track(&mut self, address: usize, bytes: u64, source: Source, in_operator: bool) {
+    pub(crate) fn track(&mut self, address: usize, bytes: u64, source: Source, in_operator: bool) -> Block {
         let site = self.site_of_caller(source, in_operator);
         self.tally(site, bytes as i64);
         self.allocated += bytes;
@@ -131,7 +132,8 @@ impl Ledger {
         if tally.is_traced && self.trace(site) {
             self.awaits_native_stack = Some(address);
         }
-        match self.blocks.insert(address, Block { bytes, site, epoch: self.epoch }) {
+        let block = Block { bytes, site, epoch: self.epoch };
+        match self.blocks.insert(address, block) {
             // It was freed where no hook could see.
             Some(stale) => drop(self.tally(stale.site, -(stale.bytes as i64))),
             None => counters::track(address),
@@ -139,11 +141,15 @@ impl Ledger {
         if self.is_young() {
             self.check_age(micros());
         }
+        block
     }
 
     pub fn forget(&mut self, address: usize) -> Option<Memory> {
         let block = self.blocks.remove(&address)?;
         counters::untrack(address);
+        if self.closeups.is_on() {
+            self.show_death(address);
+        }
         if self.sites.tallies[block.site as usize].is_traced {
             self.forget_native_stack(block.site, address);
         }

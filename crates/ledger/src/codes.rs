@@ -1,5 +1,6 @@
 //! What is known of each function that has been seen on a stack.
 
+use leakline_pytorch::frames;
 use leakline_recording::Frame;
 use leakline_runtime::python::{self, Code, Thread};
 use leakline_steps::bytecode::{self, Spans};
@@ -21,6 +22,8 @@ pub(super) struct Function {
     pub(super) landmark: Landmark,
     /// Whether it is the top level of one of the user's modules.
     pub(super) is_script: bool,
+    /// Whether its first variable may be a module that is being called.
+    pub(super) runs_module: bool,
     pub(super) user: bool,
     pub(super) third_party: bool,
     /// Whether its loops can be the batch loop. PyTorch's own are over layers, parameters and samples.
@@ -86,6 +89,7 @@ impl Codes {
             name: code.qualified_name().into(),
             landmark,
             is_script: library.is_none() && code.name() == "<module>",
+            runs_module: frames::runs_module(&code.name()),
             user: library.is_none(),
             third_party: library.is_some_and(|name| name != STANDARD_LIBRARY),
             may_step: !matches!(library, Some("torch" | "leakline")) || landmark == Landmark::WorkerLoop,

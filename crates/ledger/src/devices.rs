@@ -57,11 +57,12 @@ impl Ledger {
     pub fn device_tensor(&mut self, tensor: Allocation, totals: DeviceTotals) {
         let before = self.driver_blocks.unreported.range(..=tensor.address).next_back();
         if let Some((&segment, _)) = before.filter(|&(start, raw)| ((tensor.address - start) as u64) < raw.bytes) {
+            self.retract(segment);
             self.forget_unreported(segment);
         }
         self.driver_blocks.reporting.insert(totals.index);
-        self.tensor(tensor, Memory::Device(totals.index));
         self.device_totals(totals);
+        self.tensor(tensor, Memory::Device(totals.index));
     }
 
     pub fn device_tensor_freed(&mut self, address: usize, totals: DeviceTotals) {
@@ -78,7 +79,12 @@ impl Ledger {
             DriverEvent::Allocated { block, index, asker: Asker::Allocator } => {
                 self.forget_unreported(block.address);
                 self.note_unreported_peak(index);
-                self.tensor(block, Memory::Device(index));
+                // Where blocks are reported, this is a segment, and must not pass for a peak.
+                if self.driver_blocks.reporting.contains(&index) {
+                    self.track(block.address, block.bytes, Source { memory: Memory::Device(index), native: None }, true);
+                } else {
+                    self.tensor(block, Memory::Device(index));
+                }
                 self.driver_blocks.unreported.insert(block.address, Raw { bytes: block.bytes, index });
                 *self.driver_blocks.unreported_bytes.entry(index).or_default() += block.bytes;
                 let device = self.device(index);

@@ -28,6 +28,7 @@ impl Ledger {
         let site = self.site(site);
         let failure = OutOfMemory { phase: site.phase, ..self.describe_failure(refusal, site.stack) };
         self.failures.count += 1;
+        self.show_refusal(failure.micros);
         if self.failures.count <= EAGER_FAILURES {
             self.write(&Record::OutOfMemory(failure.clone()));
         }

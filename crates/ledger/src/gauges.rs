@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use leakline_recording::{Gauge, Limits, Memory, Record, Resident};
+use leakline_recording::{Gauge, Limits, Record, Resident};
 use leakline_runtime::hooks::{malloc, pymalloc};
 use leakline_runtime::os::resident_bytes;
 use leakline_runtime::python::Thread;
@@ -136,8 +136,7 @@ impl Ledger {
     /// Records what filled the highest peak, unless that has been done.
     pub(super) fn record_peak(&mut self) {
         if std::mem::take(&mut self.peak.is_unwritten) {
-            let is_tensor = |memory| !matches!(memory, Memory::Heap | Memory::Python | Memory::Outside(_));
-            let sites = self.largest_sites(32, |_, tally| if is_tensor(tally.memory()) { tally.at_peak } else { 0 });
+            let sites = self.largest_sites(32, |_, tally| if tally.is_tensor() { tally.at_peak } else { 0 });
             self.writer.record(&Record::Peak(sites));
         }
     }

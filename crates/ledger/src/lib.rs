@@ -4,6 +4,7 @@
 
 mod blocks;
 mod books;
+mod closeups;
 mod codes;
 mod deep;
 mod devices;
@@ -37,6 +38,8 @@ use rustc_hash::FxHashMap;
 pub use crate::blocks::Block;
 use crate::blocks::Peak;
 pub use crate::books::Books;
+use crate::closeups::Closeups;
+pub use crate::closeups::{Roll, RolledModule, RolledTensor};
 use crate::codes::Codes;
 use crate::devices::DriverBlocks;
 use crate::failures::Failures;
@@ -78,6 +81,8 @@ pub struct Ledger {
     pub devices: Vec<DeviceGauge>,
     /// The block that has just been entered, if its native stack is wanted. That cannot be read under the lock.
     pub awaits_native_stack: Option<usize>,
+    /// Whether the thread that has just allocated is to follow its operators. That cannot be arranged under the lock either.
+    pub awaits_observer: bool,
     sites: Sites,
     starts: Starts,
     traces: Traces,
@@ -98,6 +103,7 @@ pub struct Ledger {
     allocated: u64,
     meters: Meters,
     peak: Peak,
+    closeups: Closeups,
     /// The size of a huge tensor that is being allocated, and so is not resident yet.
     untouched: u64,
     pinned: Pinned,
@@ -118,6 +124,7 @@ impl Ledger {
             pace: Pace::new(&setup),
             devices: Vec::new(),
             awaits_native_stack: None,
+            awaits_observer: false,
             sites: Sites::default(),
             starts: Starts::default(),
             traces: Traces::default(),
@@ -134,6 +141,7 @@ impl Ledger {
             allocated: 0,
             meters: Meters::default(),
             peak: Peak::default(),
+            closeups: Closeups::default(),
             untouched: 0,
             pinned: Pinned::default(),
             driver_blocks: DriverBlocks::default(),
@@ -269,6 +277,17 @@ impl Ledger {
         self.next_flush = now + (FLUSH_SHARE * (micros() - now)).clamp(FLUSH_MICROS, 100 * FLUSH_MICROS);
     }
 
+    /// Records all that is held back, and starts the peak afresh, at the edge of a window of the Python API.
+    pub fn draw_line(&mut self) {
+        self.renew_stretches();
+        self.conclude_closeups();
+        if !self.is_silent() {
+            self.gauge(micros(), true);
+        }
+        self.peak = Peak::default();
+        self.flush();
+    }
+
     pub fn end(&mut self, end: End) {
         self.tell_siblings();
         self.check_age(micros());
@@ -279,6 +298,7 @@ impl Ledger {
             return;
         }
         self.renew_stretches();
+        self.conclude_closeups();
         self.record_last_failure();
         self.gauge(micros(), true);
         self.write(&Record::End(End { micros: micros(), stopped: self.pace.stopping, ..end }));

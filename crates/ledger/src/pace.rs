@@ -25,6 +25,9 @@ const MOST_ASSURED: u32 = 24;
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Wants {
     pub devices: bool,
+    /// For a close-up: what the tensors are, and what holds those from the step before.
+    pub roll: bool,
+    pub leftovers: bool,
     /// The thread to stop, for `--steps`.
     pub stop: Option<ThreadHandle>,
 }
@@ -81,6 +84,8 @@ pub struct Pace {
     pub budget: Budget,
     /// Whether an investigation is under way, and so needs a safe point at each step.
     pub(crate) is_investigating: bool,
+    /// The same for a search for leftovers.
+    pub is_searching: bool,
     pub(crate) stopping: Option<u64>,
     /// Whether device totals must be asked for, since no hook reports them.
     pub polls_devices: bool,
@@ -117,6 +122,7 @@ impl Pace {
             has_run_a_model: false,
             budget: Budget { start: micros(), allowance: setup.allowance, share: 400, spent: 0 },
             is_investigating: false,
+            is_searching: false,
             stopping: None,
             polls_devices: false,
             stop_after: setup.stop_after,

@@ -42,6 +42,8 @@ pub(super) struct Tally {
     lines: (u32, u32),
     pub(super) live: i64,
     pub(super) at_peak: i64,
+    /// Of its tensors that were in a close-up.
+    pub(super) largest: u64,
     /// The bytes that it has allocated since the last investigation.
     pub(super) turnover: u64,
 }
@@ -53,6 +55,14 @@ impl Tally {
 
     pub(super) fn memory(&self) -> Memory {
         self.key.memory
+    }
+
+    pub(super) fn phase(&self) -> Phase {
+        self.key.phase
+    }
+
+    pub(super) fn is_tensor(&self) -> bool {
+        !matches!(self.key.memory, Memory::Heap | Memory::Python | Memory::Outside(_))
     }
 }
 
@@ -115,6 +125,7 @@ impl Sites {
                     lines,
                     live: 0,
                     at_peak: 0,
+ largest: 0,
                     turnover: 0,
                 });
                 self.tallies.len() as SiteId - 1

@@ -29,7 +29,7 @@ pub(super) struct Context {
     pub(super) worker: bool,
     pub(super) importing: bool,
     /// Inside a fetch, a backward pass or an optimizer, whose loops are never the batch loop.
-    sealed: bool,
+    pub(super) sealed: bool,
     in_forward: bool,
     /// Whether it is inside a loop of the program's, or may be: a function above has loops that are still unknown.
     in_loop: bool,

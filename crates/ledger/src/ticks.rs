@@ -126,6 +126,7 @@ impl Ledger {
         if self.loops[id].ticks == 1 {
             self.record_role(id);
         }
+        self.show_turn(id, self.loops[id].role == Role::Step, now);
         if self.loops[id].role == Role::Step {
             self.pace.steps += u64::from(turns);
             self.stacks.current.worked_lately = self.stacks.current.context().phase == Phase::Forward;
@@ -145,7 +146,7 @@ impl Ledger {
         if wanted || self.loops[id].ticks <= EAGER_TICKS || now >= self.next_flush {
             self.flush();
         }
-        if wanted || self.pace.is_investigating || self.pace.has_untraced_thread(self.stacks.newest) {
+        if wanted || self.pace.is_investigating || self.pace.is_searching || self.pace.has_untraced_thread(self.stacks.newest) {
             safe_point::request();
         }
     }

@@ -6,7 +6,8 @@ use leakline_ledger::Ledger;
 use leakline_recording::{End, Memory, Record};
 use leakline_runtime::counters::Counter;
 use leakline_runtime::fault;
-use leakline_runtime::listener::{self, Allocation, Callers, DeviceTotals, DriverEvent, Listener, Refusal, TraceEvent};
+use leakline_runtime::hooks::operators;
+use leakline_runtime::listener::{self, Allocation, Callers, DeviceTotals, DriverEvent, Listener, OperatorEvent, Refusal, TraceEvent};
 use leakline_runtime::loader::Library;
 use leakline_runtime::os::ThreadHandle;
 use leakline_runtime::python::{Gil, Thread};
@@ -17,6 +18,17 @@ impl Probe {
     #[inline]
     fn enter<R>(&self, work: impl FnOnce(&mut Ledger) -> R) -> Option<R> {
         fault::guarded(|| self.books.with(work))?
+    }
+
+    #[inline]
+    fn allocate_tensor(&self, work: impl FnOnce(&mut Ledger)) {
+        let awaits_observer = self.enter(|ledger| {
+            work(ledger);
+            std::mem::take(&mut ledger.awaits_observer)
+        });
+        if awaits_observer == Some(true) {
+            operators::follow();
+        }
     }
 
     /// For work that may enter a new block.
@@ -35,7 +47,7 @@ impl Probe {
 
 impl Listener for Probe {
     fn tensor(&self, tensor: Allocation, memory: Memory) {
-        self.enter(|ledger| ledger.tensor(tensor, memory));
+        self.allocate_tensor(|ledger| ledger.tensor(tensor, memory));
     }
 
     fn large_block(&self, block: Allocation, callers: Callers<'_>, counter: &Counter) {
@@ -72,7 +84,7 @@ impl Listener for Probe {
     }
 
     fn device_tensor(&self, tensor: Allocation, totals: DeviceTotals) {
-        self.enter(|ledger| ledger.device_tensor(tensor, totals));
+        self.allocate_tensor(|ledger| ledger.device_tensor(tensor, totals));
     }
 
     fn device_tensor_freed(&self, address: usize, totals: DeviceTotals) {
@@ -96,6 +108,10 @@ impl Listener for Probe {
 
     fn pinned_tensor_freed(&self, context: usize) {
         self.enter(|ledger| ledger.pinned_tensor_freed(context));
+    }
+
+    fn operator(&self, event: OperatorEvent<'_>) {
+        self.enter(|ledger| ledger.operator(event));
     }
 
     fn libraries(&self, libraries: &[Library]) {

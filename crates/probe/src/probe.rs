@@ -121,6 +121,7 @@ impl Probe {
         self.with_session(|session| session.forget(gil));
         self.books.with(|ledger| {
             ledger.come_of_age();
+            ledger.draw_line();
             ledger.renew_schedules(ALLOWANCE);
         });
         micros()
@@ -130,8 +131,7 @@ impl Probe {
     pub fn close_window(&self, gil: Gil<'_>) -> Option<PathBuf> {
         self.with_session(|session| session.conclude(gil));
         self.books.with(|ledger| {
-            ledger.renew_stretches();
-            ledger.flush();
+            ledger.draw_line();
             ledger.stream_path()
         })
     }
@@ -147,7 +147,7 @@ impl Probe {
     /// Ends the recording. The hooks stay where they are, and only forward.
     pub fn finish(&self, gil: Gil<'_>, uncaught: Option<Uncaught>) {
         if self.is_running() {
-            self.close_window(gil);
+            self.with_session(|session| session.conclude(gil));
             let name = uncaught.as_ref().map(|it| it.name.clone());
             let end = self.with_session(|_| {
                 python::scope(gil, |scope| {

@@ -34,6 +34,12 @@ impl Session {
         if wants.devices {
             python::scope(gil, |scope| devices::ask(scope, self.books));
         }
+        if wants.roll {
+            python::scope(gil, |scope| leakline_investigation::call_roll(scope, self.books));
+        }
+        if wants.leftovers {
+            self.investigator.search_for_leftovers(gil);
+        }
         match wants.stop {
             Some(thread) => self.stop(gil, thread),
             None => self.investigator.advance(gil)?,

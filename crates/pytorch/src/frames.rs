@@ -27,3 +27,13 @@ pub fn phase(module: &str, function: &str) -> Option<Phase> {
 pub fn begins_backward_thread(module: &str, function: &str) -> bool {
     module == "autograd/function.py" && function.starts_with("apply")
 }
+
+/// Whether a function's first variable may be a module that is being called. `_call_impl` has its own in a cell.
+pub fn runs_module(function: &str) -> bool {
+    matches!(function, "_wrapped_call_impl" | "forward")
+}
+
+/// Whether FSDP gives a parameter the room for all of its shards here.
+pub fn gathers_parameter(file: &str, function: &str) -> bool {
+    file.contains("/torch/distributed/") && matches!(function, "_alloc_storage" | "alloc_storage")
+}

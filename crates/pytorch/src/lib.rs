@@ -3,4 +3,5 @@
 pub mod devices;
 pub mod errors;
 pub mod frames;
+pub mod operators;
 pub mod shortage;

@@ -265,6 +265,27 @@ impl Holder {
     }
 }
 
+/// A variable or an attribute that had tensors from before the step, as a forward pass began.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Leftover {
+    pub micros: u64,
+    pub path: Path,
+    pub value: Value,
+    pub contents: Vec<Link>,
+    /// What keeps the same memory alive.
+    pub also: Vec<Path>,
+    pub view: Option<View>,
+    /// Whether most of it is what a graph has saved.
+    pub is_graph: bool,
+    /// The ids of the sites that allocated its tensors, most bytes first.
+    pub sites: Vec<u32>,
+    pub bytes: u64,
+    /// The line that gives it its value.
+    pub line: Option<Frame>,
+    pub proof: Option<Proof>,
+}
+
 /// What was freed when a copy of the process released a holder.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

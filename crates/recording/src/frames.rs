@@ -2,8 +2,9 @@
 
 use std::io::{self, Read};
 
-use crate::{FRAME_HEADER, JSON_TAG, READINGS_TAG, TICKS_TAG};
+use crate::{CLOSEUP_TAG, FRAME_HEADER, JSON_TAG, READINGS_TAG, TICKS_TAG};
 
+const TAGS: [u8; 4] = [TICKS_TAG, READINGS_TAG, CLOSEUP_TAG, JSON_TAG];
 const CHUNK: usize = 64 << 10;
 /// Far above any real record. Four bytes of text, taken for a length, would say 512 MiB or more.
 const LARGEST_PAYLOAD: usize = 64 << 20;
@@ -79,7 +80,7 @@ struct Header {
 
 /// The start of `bytes`, if it has the shape of a header.
 fn header(bytes: &[u8]) -> Option<Header> {
-    let (&tag, rest) = bytes.split_first().filter(|(tag, _)| [TICKS_TAG, READINGS_TAG, JSON_TAG].contains(tag))?;
+    let (&tag, rest) = bytes.split_first().filter(|(tag, _)| TAGS.contains(tag))?;
     let (length, rest) = rest.split_first_chunk()?;
     let length = u32::from_le_bytes(*length) as usize;
     (length <= LARGEST_PAYLOAD).then_some(Header { tag, length, sum: u32::from_le_bytes(*rest.first_chunk()?) })
@@ -92,5 +93,5 @@ fn until_tag(bytes: &[u8]) -> usize {
     if bytes[..block] == ZEROS[..block] {
         return block;
     }
-    memchr::memchr3(TICKS_TAG, READINGS_TAG, JSON_TAG, bytes).unwrap_or(bytes.len())
+    bytes.iter().position(|byte| TAGS.contains(byte)).unwrap_or(bytes.len())
 }

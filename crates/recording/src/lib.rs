@@ -1,5 +1,6 @@
 //! A recording is a folder with one append-only stream for each process. docs/recording.md has the format.
 
+pub mod closeup;
 mod evidence;
 pub mod folder;
 mod format_1;
@@ -13,8 +14,9 @@ mod record;
 mod trace;
 mod writer;
 
+pub use closeup::{Closeup, ElementType};
 pub use evidence::{
-    Bytes, Call, Callback, Caught, Cycle, Frame, Garbage, Holder, HolderKind, Investigation, Memory, Phase, Proof,
+    Bytes, Call, Callback, Caught, Cycle, Frame, Garbage, Holder, HolderKind, Investigation, Leftover, Memory, Phase, Proof,
     Remeasured, SAMPLE_INTERVAL, Site, Store, StoreKind, View,
 };
 pub use meter::{Meter, Metered, Reading, Readings};
@@ -29,10 +31,11 @@ pub use writer::Writer;
 
 const MAGIC: &[u8; 8] = b"LEAKLINE";
 /// The format that this build writes, and the newest that it reads.
-pub const VERSION: u32 = 3;
-/// Ticks and readings are many, so they are packed; everything else is JSON, which can gain fields.
+pub const VERSION: u32 = 4;
+/// Ticks, readings and the parts of a close-up are many, so they are packed; everything else is JSON, which can gain fields.
 const TICKS_TAG: u8 = b'T';
 const READINGS_TAG: u8 = b'R';
+const CLOSEUP_TAG: u8 = b'C';
 const JSON_TAG: u8 = b'J';
 /// Tag, payload length and checksum.
 const FRAME_HEADER: usize = 9;

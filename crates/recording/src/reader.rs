@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use crate::format_1::Migration;
 use crate::frames::Frames;
 use crate::{
-    Blind, Caught, Dispatch, End, Exit, Gauge, Investigation, Launch, Limits, Loop, MAGIC, Meter, OutOfMemory, Process,
+    Blind, CLOSEUP_TAG, Caught, Closeup, Leftover, Dispatch, End, Exit, Gauge, Investigation, Launch, Limits, Loop, MAGIC, Meter, OutOfMemory, Process,
     READINGS_TAG, Readings, Record, Release, Site, Survey, TICKS_TAG, Tick, VERSION, format_2,
 };
 
@@ -47,6 +47,9 @@ pub struct Stream {
     pub readings: Vec<Readings>,
     pub out_of_memory: Option<OutOfMemory>,
     pub peak: Vec<Site>,
+    /// The last two: the one with the highest peak, and maybe one in which a request was refused.
+    pub closeups: Vec<Closeup>,
+    pub leftovers: Vec<Leftover>,
     pub worker: bool,
     /// Each child's pid and the signal that killed it.
     pub killed_children: Vec<(u32, i32)>,
@@ -123,6 +126,11 @@ impl Stream {
             (TICKS_TAG, None) if version == 2 => self.ticks.extend(format_2::ticks(payload)?),
             (TICKS_TAG, None) => self.ticks.extend(postcard::from_bytes::<Vec<Tick>>(payload).ok()?),
             (READINGS_TAG, None) => self.readings.extend(postcard::from_bytes::<Vec<Readings>>(payload).ok()?),
+            (CLOSEUP_TAG, None) => {
+                let closeup = postcard::from_bytes(payload).ok().filter(Closeup::is_sound)?;
+                self.closeups.retain(|earlier| earlier.micros != closeup.micros);
+                self.closeups = self.closeups.pop().into_iter().chain([closeup]).collect();
+            }
             (_, None) => self.add(serde_json::from_slice(payload).ok()?),
         }
         Some(())
@@ -149,6 +157,7 @@ impl Stream {
             Record::Meter(meter) => self.meters.push(meter),
             Record::OutOfMemory(failure) => self.out_of_memory = Some(failure),
             Record::Peak(sites) => self.peak = sites,
+            Record::Leftover(leftover) => self.leftovers.push(leftover),
             Record::Worker => self.worker = true,
             Record::ChildKilled { pid, signal } => self.killed_children.push((pid, signal)),
             Record::Blind(blind) => self.blind.push(blind),
@@ -163,7 +172,14 @@ impl Stream {
     pub fn keep_since(&mut self, micros: u64) {
         self.ticks.retain(|tick| tick.micros >= micros);
         self.readings.retain(|readings| readings.micros >= micros);
+        let earlier_peak = self.gauges.iter().rfind(|gauge| gauge.micros < micros).map(|gauge| gauge.resident.peak);
         self.gauges.retain(|gauge| gauge.micros >= micros);
+        // The kernel's peak is the whole process's, and counts only once it has risen.
+        for gauge in self.gauges.iter_mut().filter(|gauge| Some(gauge.resident.peak) == earlier_peak) {
+            gauge.resident.peak = 0;
+        }
+        self.closeups.retain(|closeup| closeup.micros >= micros);
+        self.leftovers.retain(|leftover| leftover.micros >= micros);
         self.investigations.retain(|investigation| investigation.micros >= micros);
         self.out_of_memory.take_if(|failure| failure.micros < micros);
         if let Some(process) = &mut self.process {

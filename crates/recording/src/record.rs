@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Caught, Frame, Investigation, Meter, Phase, Site};
+use crate::{Caught, Frame, Investigation, Leftover, Meter, Phase, Site};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -26,6 +26,7 @@ pub enum Record {
     OutOfMemory(OutOfMemory),
     /// The tensors that were alive when they took the most memory so far.
     Peak(Vec<Site>),
+    Leftover(Leftover),
     /// The process turned out to be a DataLoader worker.
     Worker,
     ChildKilled {

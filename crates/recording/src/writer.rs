@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::{JSON_TAG, MAGIC, READINGS_TAG, Readings, Record, TICKS_TAG, Tick, VERSION};
+use crate::{CLOSEUP_TAG, Closeup, JSON_TAG, MAGIC, READINGS_TAG, Readings, Record, TICKS_TAG, Tick, VERSION};
 
 /// How much may wait in memory while the file cannot be opened for a reason that may pass.
 const MOST_WAITING: usize = 4 << 20;
@@ -58,6 +58,10 @@ impl Writer {
         self.pack();
         // Records are plain data with string keys, so encoding cannot fail.
         self.frame(JSON_TAG, &serde_json::to_vec(record).unwrap_or_default());
+    }
+
+    pub fn closeup(&mut self, closeup: &Closeup) {
+        self.frame(CLOSEUP_TAG, &postcard::to_stdvec(closeup).unwrap_or_default());
     }
 
     /// After an error the stream must be given up, since it may end inside a record.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use leakline_recording::{Asker, Memory};
+use leakline_recording::{Asker, ElementType, Memory};
 
 use crate::arch::PAGE;
 use crate::counters::Counter;
@@ -110,6 +110,40 @@ pub enum DriverEvent {
     Resetting,
 }
 
+/// A tensor has the sizes of up to this many dimensions in itself.
+pub const MOST_DIMENSIONS: usize = 5;
+
+/// A tensor that an operator takes or returns.
+#[derive(Clone, Copy)]
+pub struct Operand {
+    /// Of its storage.
+    pub address: usize,
+    pub storage_bytes: u64,
+    pub elements: u64,
+    pub element_type: ElementType,
+    pub(crate) dimensions: Option<usize>,
+    pub(crate) sizes: [u64; MOST_DIMENSIONS],
+}
+
+impl Operand {
+    pub fn shape(&self) -> Option<&[u64]> {
+        self.sizes.get(..self.dimensions?)
+    }
+}
+
+/// `next_node` is the sequence number that the thread's next autograd node will get.
+#[derive(Clone, Copy)]
+pub enum OperatorEvent<'a> {
+    /// One that no other operator has called.
+    Starts { name: &'a str, inputs: &'a [Operand], next_node: u64 },
+    /// That one calls another.
+    Delegates { name: &'a str },
+    /// Any operator, with the number of those around it.
+    Ends { name: &'a str, outputs: &'a [Operand], depth: u32, next_node: u64 },
+    NodeStarts { name: &'a str, number: Option<u64> },
+    NodeEnds,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum TraceEvent {
     Call,
@@ -145,6 +179,8 @@ pub trait Listener: Sync {
     /// PyTorch gives a pinned block back by its `context`, and not by its address.
     fn pinned_tensor(&self, tensor: Allocation, context: usize);
     fn pinned_tensor_freed(&self, context: usize);
+    /// Only while operators are followed.
+    fn operator(&self, event: OperatorEvent<'_>);
     /// The libraries are these now.
     fn libraries(&self, libraries: &[Library]);
     /// The calling thread is about to start another.

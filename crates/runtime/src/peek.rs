@@ -66,7 +66,7 @@ pub fn word(address: usize) -> Option<usize> {
     // SAFETY: the address is aligned, and a marked page stays mapped until `unmark` has seen this reader leave.
     let word = is_marked.then(|| unsafe { (address as *const usize).read_volatile() });
     READERS.fetch_sub(1, Release);
-    word.or_else(|| through_kernel(address))
+    word.or_else(|| words(address).map(|[word]| word))
 }
 
 /// The length of the collection at `address`, unless that has been freed or has another type than `kind`.
@@ -74,12 +74,13 @@ pub fn length(address: usize, kind: usize, length_offset: usize) -> Option<usize
     (word(address)? != 0 && word(address + size_of::<usize>())? == kind).then(|| word(address + length_offset))?
 }
 
+/// The words from `address` on, or None unless all of them are mapped. This always asks the kernel.
 #[cold]
-fn through_kernel(address: usize) -> Option<usize> {
-    let mut word = 0usize;
-    let into = libc::iovec { iov_base: (&raw mut word).cast(), iov_len: size_of::<usize>() };
-    let from = libc::iovec { iov_base: address as *mut _, iov_len: size_of::<usize>() };
-    // SAFETY: the kernel writes at most the one word, and fails on an address that is not mapped.
+pub(crate) fn words<const N: usize>(address: usize) -> Option<[usize; N]> {
+    let mut words = [0usize; N];
+    let into = libc::iovec { iov_base: words.as_mut_ptr().cast(), iov_len: size_of_val(&words) };
+    let from = libc::iovec { iov_base: address as *mut _, iov_len: into.iov_len };
+    // SAFETY: the kernel writes at most those words, and fails on an address that is not mapped.
     let read = || unsafe { libc::process_vm_readv(libc::getpid(), &raw const into, 1, &raw const from, 1, 0) };
-    (os::keeping_errno(read) == size_of::<usize>() as isize).then_some(word)
+    (os::keeping_errno(read) == into.iov_len as isize).then_some(words)
 }

@@ -3,6 +3,7 @@
 pub mod bytecode;
 pub mod classify;
 pub mod climbs;
+pub mod closeups;
 pub mod countdown;
 pub mod looks;
 pub mod loops;

@@ -6,6 +6,7 @@ mod hook;
 pub(crate) mod left_out;
 pub mod malloc;
 mod mmap;
+pub mod operators;
 mod pinned;
 mod process;
 pub mod pymalloc;
@@ -55,6 +56,7 @@ pub fn switch_on(gil: Gil<'_>, listener: &'static dyn Listener, forked: bool) {
     });
     listener::register(listener);
     counters::reset();
+    operators::stop_following();
     left_out::forget_all();
     python::remember_main_thread();
     process::OWNER.store(std::process::id(), Relaxed);
@@ -110,7 +112,8 @@ pub fn scan(gil: Gil<'_>) {
     // An earlier hook for a name wins over a later one.
     let hooks: Vec<Hook> =
         torch::hooks().into_iter().chain(malloc::hooks()).chain(mmap::hooks()).chain(process::hooks()).collect();
-    for real in hooks.iter().map(|hook| hook.real).chain([&malloc::USABLE_SIZE]).filter(|real| real.address() == 0) {
+    let only_called = operators::FUNCTIONS.into_iter().chain([&malloc::USABLE_SIZE]);
+    for real in hooks.iter().map(|hook| hook.real).chain(only_called).filter(|real| real.address() == 0) {
         // The first definition in load order is the one in force, which may be a preloaded allocator's.
         let found = fresh.iter().find_map(|library| library.pin()?.defines(real.name));
         real.address.store(found.unwrap_or(0), Relaxed);

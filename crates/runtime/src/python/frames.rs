@@ -109,6 +109,11 @@ impl<'a> Frame<'a> {
         self.words(variables..variables + self.code().stack_size())
     }
 
+    /// The address of its first variable's value, which for a method is `self`. It is only for comparing.
+    pub fn first_variable(self) -> Option<usize> {
+        address_in(self.variable_words().next()?)
+    }
+
     /// Needs the GIL.
     pub(super) fn variable(self, index: usize) -> Option<Raw> {
         // SAFETY: a variable's slot holds null, a tagged integer or a live object.

@@ -1,0 +1,78 @@
+//! The variables and attributes that hold tensors from before the step.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use leakline_recording::Leftover;
+use serde::{Deserialize, Serialize};
+
+use crate::classes::Class;
+use crate::program::{Object, SiteId};
+use crate::releases::{self, Plan};
+use crate::tree::{Heap, NodeId};
+use crate::names;
+
+const MOST_LEFTOVERS: usize = 8;
+const LEAST_BYTES: u64 = 256 << 10;
+
+#[derive(Serialize, Deserialize)]
+pub struct Leftovers {
+    /// Largest first.
+    pub holders: Vec<Leftover>,
+    pub user_files: Vec<String>,
+}
+
+#[derive(Default)]
+struct Held {
+    by_site: BTreeMap<SiteId, u64>,
+    bytes: u64,
+    in_graphs: u64,
+}
+
+/// The first thing on the way to a tensor that is a value, and not an object with many attributes.
+fn holder_of(heap: &Heap<'_, impl Object>, tensor: NodeId) -> Option<NodeId> {
+    let is_value = |&node: &NodeId| {
+        !matches!(heap[node].class, Class::Instance | Class::Network | Class::Namespace | Class::Heading | Class::Type)
+            && !names::is_plumbing(heap, node)
+    };
+    heap.ancestry(tensor).filter(is_value).last()
+}
+
+/// `is_old` picks the storages that count, by their address.
+pub(crate) fn find<O: Object>(heap: &Heap<'_, O>, is_old: &dyn Fn(usize) -> bool) -> (Leftovers, Vec<Plan<O>>) {
+    let mut tensors: Vec<NodeId> = heap.payloads.keys().copied().filter(|&id| heap[id].user).collect();
+    tensors.sort_unstable();
+    let own = tensors.iter().filter_map(|&id| Some((id, heap.payloads[&id].storage?.address, false)));
+    let saved = tensors.iter().flat_map(|&id| heap.payloads[&id].saved.iter().map(move |&address| (id, address, true)));
+    let (mut holders, mut counted) = (BTreeMap::<NodeId, Held>::new(), rustc_hash::FxHashSet::default());
+    for (tensor, address, is_saved) in own.chain(saved).filter(|it| is_old(it.1) && counted.insert(it.1)) {
+        let Some((holder, block)) = holder_of(heap, tensor).zip(heap.program.block(address)) else { continue };
+        let held = holders.entry(holder).or_default();
+        *held.by_site.entry(block.site).or_default() += block.bytes;
+        held.bytes += block.bytes;
+        held.in_graphs += if is_saved { block.bytes } else { 0 };
+    }
+    let mut holders: Vec<_> = holders.into_iter().filter(|(_, held)| held.bytes >= LEAST_BYTES).collect();
+    holders.sort_by_key(|(_, held)| Reverse(held.bytes));
+    let (holders, plans) = holders.into_iter().take(MOST_LEFTOVERS).map(|(top, held)| describe(heap, top, held)).unzip();
+    (Leftovers { holders, user_files: heap.user_files.clone() }, plans)
+}
+
+fn describe<O: Object>(heap: &Heap<'_, O>, top: NodeId, held: Held) -> (Leftover, Plan<O>) {
+    let is_graph = held.in_graphs > held.bytes / 2;
+    let others = releases::others(heap, &[top], &heap.below(&[top]), is_graph);
+    let mut sites: Vec<_> = held.by_site.into_iter().collect();
+    sites.sort_by_key(|&(_, bytes)| Reverse(bytes));
+    let leftover = Leftover {
+        path: names::path(heap, top, true),
+        value: names::value(heap, top),
+        contents: names::contents(heap, top),
+        also: others.names,
+        view: names::view(heap, top),
+        is_graph,
+        sites: sites.into_iter().map(|(site, _)| site).collect(),
+        bytes: held.bytes,
+        ..Leftover::default()
+    };
+    (leftover, Plan { releases: releases::of_holders(heap, &[top]), further_releases: others.releases, holds_cycles: false })
+}

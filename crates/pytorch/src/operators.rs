@@ -1,0 +1,16 @@
+//! What is known of PyTorch's operators, by their names.
+
+/// The engine announces each of autograd's nodes with this before its name.
+pub const NODE_PREFIX: &str = "autograd::engine::evaluate_function: ";
+/// The node that gives a parameter its gradient.
+pub const ACCUMULATES: &str = "torch::autograd::AccumulateGrad";
+
+/// `linear` for `aten::linear`.
+pub fn bare(name: &str) -> &str {
+    name.rsplit("::").next().unwrap_or(name)
+}
+
+/// Whether it makes room for a tensor, and computes nothing.
+pub fn only_allocates(name: &str) -> bool {
+    matches!(bare(name), "empty" | "empty_like" | "empty_strided" | "new_empty" | "new_empty_strided" | "resize_")
+}
