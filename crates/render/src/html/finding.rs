@@ -15,43 +15,45 @@ pub(super) fn sections(report: &Report) -> Markup {
     html! {
         @for finding in &report.findings {
             @let heading = if repeats_verdict { "The cause".to_owned() } else { sentence(&phrases::headline(finding)) };
-            (card(finding, &heading))
+            section.sheet { (card(finding, &heading, finding.rule.as_deref().unwrap_or(finding.kind.name()))) }
         }
     }
 }
 
-fn card(finding: &Finding, heading: &str) -> Markup {
+/// Memory that the step could do without. It does not grow, so it has neither a leak's colour nor its forecast.
+pub(super) fn held_for_nothing(finding: &Finding) -> Markup {
+    html! { section.sheet.no-leak { (card(finding, &sentence(&phrases::title(finding)), "not a leak")) } }
+}
+
+fn card(finding: &Finding, heading: &str, kind: &str) -> Markup {
     let hops = phrases::hops(finding);
-    let kind = finding.rule.as_deref().unwrap_or(finding.kind.name());
     html! {
-        section.sheet {
-            div.sheet-head {
-                h2 { (prose(heading)) }
-                span.chip { (kind) }
-                @if let Some(memory) = &finding.memory { span.chip { (memory) } }
-            }
-            @if let Some(location) = &finding.location { (listing(location, finding.label.as_deref())) }
-            dl.facts {
-                @if let Some(place) = phrases::whereabouts(finding) { dt { "Where" } dd { (place) } }
-                @if !hops.is_empty() { dt { "Held by" } dd { (chain(&hops)) } }
-                @for (label, location) in phrases::related_lines(finding) {
-                    dt { (sentence(label)) }
-                    dd {
-                        span.place { (phrases::place(location)) }
-                        @if let Some(source) = &location.source { " " code { (visible_source(source.trim())) } }
-                    }
+        div.sheet-head {
+            h2 { (prose(heading)) }
+            span.chip { (kind) }
+            @if let Some(memory) = &finding.memory { span.chip { (memory) } }
+        }
+        @if let Some(location) = &finding.location { (listing(location, finding.label.as_deref())) }
+        dl.facts {
+            @if let Some(place) = phrases::whereabouts(finding) { dt { "Where" } dd { (place) } }
+            @if !hops.is_empty() { dt { "Held by" } dd { (chain(&hops)) } }
+            @for (label, location) in phrases::related_lines(finding) {
+                dt { (sentence(label)) }
+                dd {
+                    span.place { (phrases::place(location)) }
+                    @if let Some(source) = &location.source { " " code { (visible_source(source.trim())) } }
                 }
-                @if let Some(library) = &finding.library { dt { "Library" } dd { (visible(&library.to_string())) } }
-                (stack("Stack", &python_rows(&finding.stack)))
-                (stack("Thread started by", &python_rows(&finding.thread_started_by)))
-                (stack("Native stack", &native_rows(&finding.native_stack)))
-                @if let Some((label, proof)) = phrases::proof(finding) {
-                    dt class=(label) { (sentence(label)) } dd { (prose(&sentence(&proof))) }
-                }
-                @if !finding.why.is_empty() { dt { "Why" } dd { (prose(&sentence(&finding.why))) } }
-                @if !finding.help.is_empty() { dt { "Fix" } dd { (prose(&sentence(&finding.help))) } }
-                @if let Some(diff) = &finding.patch { dt { "Patch" } dd { (patch(diff)) } }
             }
+            @if let Some(library) = &finding.library { dt { "Library" } dd { (visible(&library.to_string())) } }
+            (stack("Stack", &python_rows(&finding.stack)))
+            (stack("Thread started by", &python_rows(&finding.thread_started_by)))
+            (stack("Native stack", &native_rows(&finding.native_stack)))
+            @if let Some((label, proof)) = phrases::proof(finding) {
+                dt class=(label) { (sentence(label)) } dd { (prose(&sentence(&proof))) }
+            }
+            @if !finding.why.is_empty() { dt { "Why" } dd { (prose(&sentence(&finding.why))) } }
+            @if !finding.help.is_empty() { dt { "Fix" } dd { (prose(&sentence(&finding.help))) } }
+            @if let Some(diff) = &finding.patch { dt { "Patch" } dd { (patch(diff)) } }
         }
     }
 }

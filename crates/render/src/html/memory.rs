@@ -4,6 +4,7 @@ use leakline_report::units::{bytes, signed_bytes};
 use leakline_report::{Device, Ledger, Note, Report, Share, Verdict};
 use maud::{Markup, html};
 
+use super::widgets::bar;
 use super::{hues, prose, sentence};
 use crate::phrases;
 
@@ -22,7 +23,7 @@ pub(super) fn sections(report: &Report) -> Markup {
         }
         div.abreast {
             @if let Some(figures) = report.ledger.filter(|_| troubled) { (ledger(&figures)) }
-            @if !report.peak.is_empty() { (peak(&report.peak)) }
+            @if report.at_peak.is_none() && !report.peak.is_empty() { (peak(&report.peak)) }
         }
         @if !report.devices.is_empty() { (devices(&report.devices)) }
         @if !report.notes.is_empty() { (notes(&report.notes)) }
@@ -45,6 +46,7 @@ fn ledger(ledger: &Ledger) -> Markup {
     }
 }
 
+/// For a report that knows no more of its peak than these rows.
 fn peak(shares: &[Share]) -> Markup {
     let largest = shares.iter().map(|share| share.bytes).max().unwrap_or(0);
     let one_memory = shares.iter().all(|share| share.memory == shares[0].memory);
@@ -61,17 +63,6 @@ fn peak(shares: &[Share]) -> Markup {
                 (bar(&name, &bytes(share.bytes), share.bytes, largest, 0))
             }
             @if let Some(rest) = phrases::left_out(shares.len(), MOST_SHARES, "part") { p.quiet { (rest) } }
-        }
-    }
-}
-
-/// Drawn in SVG, because the page's security policy allows no `style` attribute to carry a width.
-fn bar(name: &Markup, figure: &str, amount: u64, largest: u64, hue: usize) -> Markup {
-    let percent = 100.0 * amount as f64 / largest.max(1) as f64;
-    html! {
-        div.share {
-            span { (name) } b { (figure) }
-            svg aria-hidden="true" { rect class={ "hue-" (hue) } width=(format!("{percent:.1}%")) height="100%" rx="3" {} }
         }
     }
 }

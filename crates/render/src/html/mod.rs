@@ -1,12 +1,16 @@
 //! The report as a page of its own, and as a fragment for a notebook.
 //!
-//! Both are written out here in full. The page's script only adds the chart that can be zoomed.
+//! Both are written out here in full. The page's script only adds the charts that can be zoomed.
 
+mod bundle;
 mod finding;
 mod memory;
 mod page;
+mod peak;
 mod svg;
+mod timeline;
 mod verdict;
+mod widgets;
 
 use leakline_report::Report;
 use maud::{Markup, PreEscaped, html};
@@ -19,12 +23,13 @@ const REPORT_CSS: &str = include_str!("../../assets/report.css");
 
 /// HTML with no script, for a notebook cell's output. It takes its colours from the text around it.
 pub fn html_fragment(report: &Report) -> String {
+    let (peak, over_steps) = (peak::sections(report, &Markup::default()), svg::section(&report.timelines));
     // Without the last two classes, Jupyter would typeset whatever lies between two dollar signs.
     let body = html! {
         div.leakline.tex2jax_ignore.mathjax_ignore {
             (verdict::section(report))
             (finding::sections(report))
-            (svg::section(&report.timelines))
+            @if peak::leads(report) { (peak) (over_steps) } @else { (over_steps) (peak) }
             (memory::sections(report))
         }
     };

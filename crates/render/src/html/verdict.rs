@@ -5,7 +5,7 @@ use leakline_report::units::{bytes, count, duration};
 use maud::{Markup, html};
 
 use super::{prose, sentence};
-use crate::phrases;
+use crate::{peak_phrases, phrases};
 
 pub(super) fn section(report: &Report) -> Markup {
     let top = report.findings.first().filter(|_| !phrases::is_lint(report));
@@ -38,7 +38,7 @@ fn figures(report: &Report) -> impl Iterator<Item = (&'static str, String)> {
         ("Findings", (findings > 1).then(|| count(findings))),
         ("Growth per step", phrases::total_rate(report).map(bytes)),
         ("Proven to be held", proven.map(bytes)),
-        ("Peak", report.peak_bytes.map(bytes)),
+        ("Peak", report.at_peak.as_ref().map(peak_phrases::amount).or_else(|| report.peak_bytes.map(bytes))),
         ("Steps", report.steps.map(count)),
         ("Duration", report.seconds.filter(|seconds| seconds.is_finite() && *seconds >= 0.5).map(duration)),
     ]

@@ -1,9 +1,15 @@
 //! Reports such as each command makes. The figures are invented.
 
+// With a path, since the gallery reads this file from another folder.
+#[path = "samples/transformer.rs"]
+mod transformer;
+
 use leakline_report::{
-    Cleared, Device, Finding, Forecast, Hop, Kind, Ledger, LibraryGrowth, Location, Note, Report, Series, Share,
+    Cleared, Device, Finding, Forecast, Hop, Kind, Ledger, LibraryGrowth, Location, Note, Peak, Report, Series, Share,
     Timeline, Verdict,
 };
+
+pub(crate) use transformer::transformer;
 
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
@@ -19,6 +25,15 @@ pub(crate) fn all() -> [(&'static str, Report); 6] {
         ("snapshot", snapshot()),
         ("check", check()),
         ("awkward", filled_with(AWKWARD)),
+    ]
+}
+
+/// Those with `at_peak`.
+pub(crate) fn peaks() -> [(&'static str, Report); 3] {
+    [
+        ("transformer", transformer()),
+        ("transformer-out-of-memory", transformer_out_of_memory()),
+        ("transformer-awkward", with_every_string(transformer(), AWKWARD)),
     ]
 }
 
@@ -253,6 +268,12 @@ pub(crate) fn snapshot() -> Report {
     }
 }
 
+pub(crate) fn transformer_out_of_memory() -> Report {
+    let Report { at_peak, remedies, .. } = transformer();
+    let at_peak = at_peak.map(|peak| Peak { ran_out: true, limit_bytes: Some(peak.bytes + 200 * MIB), ..peak });
+    Report { at_peak, remedies, ..snapshot() }
+}
+
 pub(crate) fn check() -> Report {
     let finding = |location, label: &str| Finding {
         kind: Kind::Graph,
@@ -281,6 +302,13 @@ pub(crate) fn check() -> Report {
 
 /// A report with every optional part, and `text` in place of every string.
 pub(crate) fn filled_with(text: &str) -> Report {
+    let Report { findings, devices, ending, .. } = ranks();
+    let findings = [leaking().findings, findings, check().findings].concat();
+    let report = Report { findings, devices, ending, notes: check().notes, peak: snapshot().peak, ..leaking() };
+    with_every_string(report, text)
+}
+
+pub(crate) fn with_every_string(report: Report, text: &str) -> Report {
     fn fill(value: &mut serde_json::Value, text: &str) {
         match value {
             serde_json::Value::String(string) => text.clone_into(string),
@@ -292,9 +320,6 @@ pub(crate) fn filled_with(text: &str) -> Report {
             _ => {}
         }
     }
-    let Report { findings, devices, ending, .. } = ranks();
-    let findings = [leaking().findings, findings, check().findings].concat();
-    let report = Report { findings, devices, ending, notes: check().notes, peak: snapshot().peak, ..leaking() };
     let mut value = serde_json::to_value(report).unwrap();
     fill(&mut value, text);
     serde_json::from_value(value).unwrap()
