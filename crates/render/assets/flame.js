@@ -44,12 +44,12 @@ class FlameGraph {
   // The library has only just drawn. Colours go in classes, so that the style sheet can suit them to the theme.
   decorate() {
     const boxes = this.area.selectAll("g");
-    const leadsToMatch = new Set(this.matches.flatMap((node) => node.ancestors()));
+    const nearMatch = new Set(this.matches.flatMap((node) => [...node.ancestors(), ...node.descendants()]));
     boxes.each((node, at, elements) => {
       const { classList } = elements[at];
       if (node.data.hue !== null) classList.add("part", `hue-${node.data.hue}`);
       classList.toggle("match", Boolean(node.highlight));
-      classList.toggle("toward-match", leadsToMatch.has(node));
+      classList.toggle("near-match", nearMatch.has(node));
       classList.toggle("pointed", node === this.pointed);
     });
     const levels = d3.max(boxes.data(), (node) => node.depth + 1) ?? 1;
@@ -65,7 +65,7 @@ class FlameGraph {
     byId("flame-readout").replaceChildren(
       element("span", { className: "quiet" }, path),
       element("b", {}, node.data.name),
-      element("span", {}, ` ${this.share(node.data.value)}`),
+      element("span", {}, this.share(node.data.value)),
     );
   }
 

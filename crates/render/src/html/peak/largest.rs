@@ -35,7 +35,7 @@ pub(super) fn tensors(tensors: &[LargeTensor], palette: &Palette) -> Markup {
                 @let name = html! {
                     (prose(&peak_phrases::tensor(tensor)))
                     @if tensor.count > 1 { span.quiet { ", " (bytes(tensor.bytes)) " each" } }
-                    @if let Some(location) = &tensor.location { " " span.place { (phrases::place(location)) } }
+                    @if let Some(location) = &tensor.location { br; span.place { (phrases::place(location)) } }
                 };
                 (bar(&name, &bytes(together(tensor)), together(tensor), largest, palette.hue(&tensor.what)))
             }
