@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use leakline_cli::budget::{self, Budget};
 use leakline_cli::settings::{self, Settings};
 use leakline_diagnose::Job;
 use leakline_probe::{self as probe, Options, Origins, Probe, Question, Raised, Uncaught};
@@ -141,11 +142,24 @@ fn render(report: &str, form: &str) -> PyResult<String> {
     let report: Report = serde_json::from_str(report).map_err(failed)?;
     Ok(match form {
         "text" => leakline_render::terminal(&report, Style::default()),
+        "peak" => leakline_render::terminal_with_peak(&report, Style::default()),
         "markdown" => leakline_render::markdown(&report, std::env::home_dir().as_deref()),
         "page" => leakline_render::html(&report),
         "fragment" => leakline_render::html_fragment(&report),
         _ => return Err(PyValueError::new_err(format!("no such form: {form}"))),
     })
+}
+
+/// A size as a budget has it: a number of bytes, or text such as `2GiB`.
+#[pyfunction]
+fn size(text: &str) -> PyResult<u64> {
+    budget::size(text).map_err(|error| PyValueError::new_err(error.to_string()))
+}
+
+/// A sentence for each budget that the report exceeds.
+#[pyfunction]
+fn excesses(report: &str, max_peak: Option<u64>, max_growth: Option<u64>) -> PyResult<Vec<String>> {
+    Ok(Budget { max_peak, max_growth }.excesses(&serde_json::from_str(report).map_err(failed)?))
 }
 
 /// Path, what it is, bytes, and the statement that releases it with the reason for it.
@@ -180,7 +194,7 @@ fn holder_line(path: &str, detail: &str, bytes: u64) -> String {
 mod _native {
     #[pymodule_export]
     use super::{
-        after_fork, before_fork, close_window, finish, holder_line, holders, is_running, main, open_window, render,
-        start, step, why,
+        after_fork, before_fork, close_window, excesses, finish, holder_line, holders, is_running, main, open_window,
+        render, size, start, step, why,
     };
 }

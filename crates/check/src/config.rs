@@ -10,12 +10,33 @@ use crate::rules::{self, Rule};
 use crate::source::display_path;
 use crate::{Options, encoding};
 
+const FILE: &str = "pyproject.toml";
+
 #[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 struct Table {
     select: Option<Vec<String>>,
     ignore: Vec<String>,
     exclude: Vec<String>,
+    max_peak: Option<toml::Value>,
+    max_growth: Option<toml::Value>,
+}
+
+/// The sizes in the same table, as they are written. They are for the commands that measure.
+#[derive(Default)]
+pub struct Budgets {
+    pub max_peak: Option<String>,
+    pub max_growth: Option<String>,
+}
+
+pub fn budgets(folder: &Path) -> Result<Budgets> {
+    let text = |size: toml::Value| match size {
+        toml::Value::String(text) => text,
+        toml::Value::Integer(bytes) => bytes.to_string(),
+        other => other.type_str().to_owned(),
+    };
+    let table = nearest_table(folder)?.map(|(_, table)| table).unwrap_or_default();
+    Ok(Budgets { max_peak: table.max_peak.map(text), max_growth: table.max_growth.map(text) })
 }
 
 pub(crate) struct Config {
@@ -24,21 +45,12 @@ pub(crate) struct Config {
 }
 
 impl Config {
-    /// Uses the nearest pyproject.toml at or above `path` that has a `[tool.leakline]` table.
     pub(crate) fn for_path(path: &Path, options: &Options) -> Result<Self> {
-        for folder in path.ancestors() {
-            let file = folder.join("pyproject.toml");
-            let describe = || format!("cannot use {}", display_path(&file));
-            if file.is_file()
-                && let Some(table) = read_table(&file).with_context(describe)?
-            {
-                for name in table.select.iter().flatten().chain(&table.ignore) {
-                    rules::matching(name).with_context(describe)?;
-                }
-                return Self::new(folder, &table, options);
-            }
+        let (folder, table) = nearest_table(path)?.unwrap_or((path, Table::default()));
+        for name in table.select.iter().flatten().chain(&table.ignore) {
+            rules::matching(name).with_context(|| unusable(folder))?;
         }
-        Self::new(path, &Table::default(), options)
+        Self::new(folder, &table, options)
     }
 
     fn new(folder: &Path, table: &Table, options: &Options) -> Result<Self> {
@@ -64,6 +76,20 @@ impl Config {
     pub(crate) fn excludes(&self, file: &Path) -> bool {
         file.starts_with(self.exclude.path()) && self.exclude.matched_path_or_any_parents(file, false).is_ignore()
     }
+}
+
+/// From the nearest pyproject.toml at or above `path` that has a `[tool.leakline]` table, with that file's folder.
+fn nearest_table(path: &Path) -> Result<Option<(&Path, Table)>> {
+    for folder in path.ancestors().filter(|folder| folder.join(FILE).is_file()) {
+        if let Some(table) = read_table(&folder.join(FILE)).with_context(|| unusable(folder))? {
+            return Ok(Some((folder, table)));
+        }
+    }
+    Ok(None)
+}
+
+fn unusable(folder: &Path) -> String {
+    format!("cannot use {}", display_path(&folder.join(FILE)))
 }
 
 fn read_table(file: &Path) -> Result<Option<Table>> {

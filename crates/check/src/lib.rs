@@ -26,6 +26,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use config::Config;
+pub use config::{Budgets, budgets};
 pub use explain::explain;
 use flow::Coverage;
 pub use kept::{Kept, Knowledge};

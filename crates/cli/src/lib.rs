@@ -1,5 +1,6 @@
 //! The `leakline` command. Each subcommand has a file of its own.
 
+pub mod budget;
 mod check;
 mod compare;
 mod destination;
@@ -102,17 +103,24 @@ fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(anyhow!("this is a bug in leakline; please report it")))
 }
 
-fn dispatch(command: Command, words: &[OsString], installation: &Installation) -> Result<i32> {
+fn dispatch(mut command: Command, words: &[OsString], installation: &Installation) -> Result<i32> {
+    if let Command::Run(run::Arguments { output, .. })
+    | Command::Watch(watch::Arguments { output, .. })
+    | Command::Report { output, .. }
+    | Command::Snapshot { output, .. } = &mut command
+    {
+        output.configure()?;
+    }
     match command {
         Command::Run(arguments) => run::run(&arguments, words, installation),
         Command::Report { output, explain, recording } => {
             let files = output.files.check(&[&recording])?;
-            output.present(&with_patches(&read(&recording)?, explain), &files)
+            output.present(with_patches(&read(&recording)?, explain), &files)
         }
         Command::Watch(arguments) => watch::watch(&arguments),
         Command::Snapshot { output, diff, files: snapshots } => {
             let files = output.files.check(&snapshots)?;
-            output.present(&leakline_snapshot::diagnose(&snapshots, diff)?, &files)
+            output.present(leakline_snapshot::diagnose(&snapshots, diff)?, &files)
         }
         Command::Check(arguments) => check::check(&arguments),
         Command::Explain { rule } => show(leakline_check::explain(rule.as_deref())?).map(|()| 0),

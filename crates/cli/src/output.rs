@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use leakline_render::Style;
-use leakline_report::{Report, Verdict};
+use leakline_report::{Note, Report, Verdict};
 
+use crate::budget::Budget;
 use crate::destination::Destinations;
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
@@ -39,6 +40,11 @@ pub(crate) struct Output {
     /// Exit with 1 instead of 0 if there is a leak
     #[arg(long)]
     fail_on_leak: bool,
+    #[command(flatten)]
+    budget: Budget,
+    /// Show all that is known of the peak: its parts, modules and tensors, and what would lower it
+    #[arg(long)]
+    peak: bool,
 }
 
 impl Files {
@@ -58,28 +64,49 @@ impl Format {
 }
 
 impl Output {
+    /// Reads the budgets in pyproject.toml.
+    pub(crate) fn configure(&mut self) -> Result<()> {
+        self.budget = self.budget.or_configured()?;
+        Ok(())
+    }
+
     /// Prints the report on stdout, writes its files, and returns the exit status.
-    pub(crate) fn present(&self, report: &Report, files: &Destinations) -> Result<i32> {
-        let shown = show(self.format.render(report, style_for(&std::io::stdout())));
-        files.write(report, report).and(shown)?;
-        Ok(self.status(report))
+    pub(crate) fn present(&self, mut report: Report, files: &Destinations) -> Result<i32> {
+        let status = self.judge(&mut report);
+        let shown = show(self.render(&report, style_for(&std::io::stdout())));
+        files.write(&report, &report).and(shown)?;
+        Ok(status)
     }
 
     /// As `present`, on stderr, since stdout is the program's.
-    pub(crate) fn present_aside(&self, report: &Report, files: &Destinations) -> Result<i32> {
-        let _ =
-            write!(std::io::stderr(), "{}{}", fresh_line(), self.format.render(report, style_for(&std::io::stderr())));
-        files.write(report, report)?;
-        Ok(self.status(report))
+    pub(crate) fn present_aside(&self, mut report: Report, files: &Destinations) -> Result<i32> {
+        let status = self.judge(&mut report);
+        let _ = write!(std::io::stderr(), "{}{}", fresh_line(), self.render(&report, style_for(&std::io::stderr())));
+        files.write(&report, &report)?;
+        Ok(status)
     }
 
     /// Whether a script is waiting for the verdict.
     pub(crate) fn is_asked_for(&self) -> bool {
-        self.fail_on_leak || self.files.json.is_some()
+        self.fail_on_leak || self.budget.is_set() || self.files.json.is_some()
     }
 
-    fn status(&self, report: &Report) -> i32 {
-        i32::from(self.fail_on_leak && report.verdict == Verdict::Leak)
+    fn render(&self, report: &Report, style: Style) -> String {
+        match self.format {
+            Format::Text if self.peak => leakline_render::terminal_with_peak(report, style),
+            Format::Markdown if self.peak => {
+                leakline_render::markdown_with_peak(report, std::env::home_dir().as_deref())
+            }
+            format => format.render(report, style),
+        }
+    }
+
+    /// Notes how the report stands to the budgets, and returns the exit status.
+    fn judge(&self, report: &mut Report) -> i32 {
+        let (excesses, unchecked) = (self.budget.excesses(report), self.budget.unchecked(report));
+        let has_failed = !excesses.is_empty() || (self.fail_on_leak && report.verdict == Verdict::Leak);
+        report.notes.splice(0..0, excesses.into_iter().chain(unchecked).map(Note::new));
+        i32::from(has_failed)
     }
 }
 

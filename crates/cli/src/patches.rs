@@ -11,7 +11,8 @@ const MOST_PATCHES: usize = 20;
 
 /// Gives each finding its own diff, where one is known and the source under `root` is still what was seen.
 pub(crate) fn attach(report: &mut Report, root: &Path) {
-    for finding in report.findings.iter_mut().take(MOST_PATCHES) {
+    let held = report.at_peak.iter_mut().flat_map(|peak| &mut peak.held_for_nothing);
+    for finding in report.findings.iter_mut().take(MOST_PATCHES).chain(held) {
         if ensure_unchanged(finding, root).is_ok() {
             let plan = leakline_patch::plan(std::slice::from_ref(finding), root);
             finding.patch = (!plan.is_empty()).then(|| plan.diff());

@@ -28,7 +28,7 @@ const LOOK_SHARE: u32 = 300;
 )]
 pub(crate) struct Arguments {
     #[command(flatten)]
-    output: Output,
+    pub(crate) output: Output,
     /// The folder to record in
     #[arg(short = 'o', long = "output", value_name = "DIR", default_value = folder::DEFAULT)]
     folder: PathBuf,
@@ -63,7 +63,7 @@ pub(crate) fn run(arguments: &Arguments, words: &[OsString], installation: &Inst
                 .notes
                 .push(Note::new("The earlier warning is withdrawn: that memory was released, or stopped growing."));
         }
-        arguments.output.present_aside(&report, &files)
+        arguments.output.present_aside(report, &files)
     };
     let own_status = crate::without_panic(|| recording.as_ref().map_or(Ok(0), present)).unwrap_or_else(|error| {
         say(&format!("error: {error:#}"));

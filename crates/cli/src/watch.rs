@@ -17,7 +17,7 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(50);
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     #[command(flatten)]
-    output: Output,
+    pub(crate) output: Output,
     /// How long to watch; Ctrl-C reports sooner
     #[arg(long, value_name = "N", default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
     seconds: u32,
@@ -49,7 +49,7 @@ pub(crate) fn watch(arguments: &Arguments) -> Result<i32> {
         }
         std::thread::sleep(SHORTEST_WAIT);
     }
-    arguments.output.present(&leakline_diagnose::diagnose_from_outside(&stream, &rerun), &files)
+    arguments.output.present(leakline_diagnose::diagnose_from_outside(&stream, &rerun), &files)
 }
 
 fn rerun(command: &[String]) -> String {

@@ -12,7 +12,7 @@ use crate::rounds::Round;
 use crate::space::Space;
 use crate::step_loop::Window;
 use crate::tracks::Tracks;
-use crate::{Settings, books, causes, device_rate, families, words};
+use crate::{Settings, books, causes, device_rate, families, peak, words};
 
 /// A finding, with what is needed to merge it with others and to forecast from it. Rates are for its process's steps.
 pub(crate) struct Cause<'a> {
@@ -112,6 +112,8 @@ pub(crate) struct Judgement<'a> {
     /// A sentence for each growth that matters and has neither a cause nor an end.
     pub(crate) doubts: Vec<String>,
     pub(crate) considered: Vec<Considered>,
+    /// Those that may have a share in the peak.
+    pub(crate) holders: Vec<peak::holders::Holder<'a>>,
 }
 
 pub(crate) fn process<'a>(process: &'a Probed, settings: &'a Settings) -> Judgement<'a> {
@@ -166,5 +168,5 @@ pub(crate) fn process<'a>(process: &'a Probed, settings: &'a Settings) -> Judgem
     } else {
         Vec::new()
     };
-    Judgement { causes, remarks, doubts, considered }
+    Judgement { causes, remarks, doubts, considered, holders: peak::holders::among(process, tracks, holders) }
 }

@@ -31,6 +31,19 @@ pub(crate) fn parts(gauge: &Gauge) -> Ledger {
     }
 }
 
+/// As `parts`, without what allocators have handed out and nothing has written to, which is not resident.
+pub(crate) fn resident_parts(gauge: &Gauge) -> Ledger {
+    let mut parts = parts(gauge);
+    let mut allocated = [&mut parts.other_heap, &mut parts.tensors, &mut parts.freed_not_returned];
+    allocated.sort_by_key(|bytes| std::cmp::Reverse(**bytes));
+    for bytes in allocated {
+        let unwritten = (-parts.unexplained).clamp(0, (*bytes).max(0));
+        *bytes -= unwritten;
+        parts.unexplained += unwritten;
+    }
+    parts
+}
+
 fn combine(one: &Ledger, other: &Ledger, with: impl Fn(i64, i64) -> i64) -> Ledger {
     Ledger {
         resident: with(one.resident, other.resident),

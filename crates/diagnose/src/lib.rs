@@ -16,6 +16,7 @@ mod judge;
 mod ledger;
 mod merge;
 mod outside;
+mod peak;
 mod process;
 mod rounds;
 mod shape;
@@ -47,7 +48,7 @@ pub struct Settings {
 /// `is_ignored` says whether a source line asks that findings of a kind on it be left out.
 pub fn diagnose(job: &Job, settings: &Settings, is_ignored: &(dyn Fn(&str, Kind) -> bool + Sync)) -> Report {
     let thresholds = &settings.thresholds;
-    let merge::Merged { mut causes, mut notes, doubts, considered } = merge::all(job, settings);
+    let merge::Merged { mut causes, mut notes, doubts, considered, holders } = merge::all(job, settings);
     for cause in causes.extract_if(.., |cause| {
         let source = cause.finding.location.as_ref().and_then(|location| location.source.as_deref());
         source.is_some_and(|source| is_ignored(source, cause.finding.kind))
@@ -75,7 +76,8 @@ pub fn diagnose(job: &Job, settings: &Settings, is_ignored: &(dyn Fn(&str, Kind)
         () if gap.is_some() => Verdict::Inconclusive,
         () => Verdict::Healthy,
     };
-    let mut report = summary::report(job, settings, verdict, gap.filter(|_| verdict == Verdict::Inconclusive), &causes);
+    let (gap, peak) = (gap.filter(|_| verdict == Verdict::Inconclusive), peak::explain(job, holders));
+    let mut report = summary::report(job, settings, verdict, gap, &causes, peak);
     report.notes.splice(0..0, notes);
     report.considered = settings.explains.then_some(considered);
     let mut growth: Vec<_> = causes.into_iter().map(|cause| cause.finding).collect();

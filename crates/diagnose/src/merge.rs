@@ -6,6 +6,7 @@ use leakline_report::{Considered, Note, units};
 
 use crate::job::Job;
 use crate::judge::{self, Cause, Remark};
+use crate::peak::holders::Holder;
 use crate::process::Probed;
 use crate::space::Space;
 use crate::step_loop::Window;
@@ -17,12 +18,13 @@ pub(crate) struct Merged<'a> {
     pub(crate) notes: Vec<Note>,
     pub(crate) doubts: Vec<String>,
     pub(crate) considered: Vec<Considered>,
+    pub(crate) holders: Vec<Holder<'a>>,
 }
 
 pub(crate) fn all<'a>(job: &'a Job, settings: &'a Settings) -> Merged<'a> {
     let (mut all, mut remarks, mut doubts, mut considered) = (Vec::new(), Vec::<Remark>::new(), Vec::new(), Vec::new());
     let any_computes = job.has_run_a_model();
-    let mut recycled: f64 = 0.0;
+    let (mut recycled, mut holders) = (0f64, Vec::new());
     for process in job.processes.iter().filter(|process| process.steps as f64 >= settings.thresholds.least_steps) {
         let served = job.served_by(process);
         // A process that only prepares data, before or apart from the training, is meant to fill up.
@@ -34,6 +36,7 @@ pub(crate) fn all<'a>(job: &'a Job, settings: &'a Settings) -> Merged<'a> {
             words::explanation::place(&mut subject, job.describe(process), prepares, is_recycled);
             subject
         }));
+        holders.extend(judgement.holders);
         if prepares {
             continue;
         }
@@ -64,7 +67,7 @@ pub(crate) fn all<'a>(job: &'a Job, settings: &'a Settings) -> Merged<'a> {
     }
     let mut merged: Vec<Cause<'_>> = groups.into_values().map(|group| merged(job, group)).collect();
     merged.sort_by(|one, other| other.rate.total_cmp(&one.rate));
-    Merged { causes: merged, notes, doubts, considered }
+    Merged { causes: merged, notes, doubts, considered, holders }
 }
 
 /// Whether the helper is one of a series, each of which takes its memory with it when it ends.

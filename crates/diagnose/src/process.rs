@@ -69,6 +69,7 @@ impl Probed {
         let times = (loops.iter().flat_map(|it| &it.points).map(|point| point.micros))
             .chain(stream.investigations.iter().map(|investigation| investigation.micros))
             .chain(stream.gauges.iter().map(|gauge| gauge.micros))
+            .chain(stream.closeups.iter().flat_map(|it| it.turns.iter().map(|turn| turn.micros).chain([it.micros])))
             .chain(outer_loops.iter().flat_map(|it| [it.window.from, it.window.to]))
             .chain(readings.iter().map(|readings| readings.micros));
         let clock = Clock::new(&moments, times);

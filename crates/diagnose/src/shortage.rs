@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use leakline_pytorch::shortage::{self, Shortage};
 use leakline_recording::{Asker, Blind, DeviceGauge, Memory, OutOfMemory, Phase, Site};
-use leakline_report::{Finding, Kind, Share, units};
+use leakline_report::{Finding, Kind, units};
 
 use crate::cards::{self, Unseen};
 use crate::job::Job;
@@ -131,14 +131,19 @@ fn other_users(
     sentences
 }
 
-fn allocator_of(site: &Site) -> &str {
+pub(crate) fn allocator_of(site: &Site) -> &str {
     site.library.as_deref().or(site.native.as_deref()).unwrap_or("native code")
+}
+
+/// The process that ran out, given that no failure on a device ended one.
+pub(crate) fn short_of_host_memory(job: &Job) -> Option<&Probed> {
+    let raised = job.processes.iter().find(|it| it.stream.end.as_ref().is_some_and(|end| end.out_of_memory));
+    raised.or_else(|| job.leader().filter(|_| ending::was_oom_kill(job)))
 }
 
 /// Why memory ran out, if it did with no failure on a device. It is asked only when there is no leak.
 pub(crate) fn on_host(job: &Job, thresholds: &Thresholds) -> Option<Finding> {
-    let raised = job.processes.iter().find(|it| it.stream.end.as_ref().is_some_and(|end| end.out_of_memory));
-    let process = raised.or_else(|| job.leader().filter(|_| ending::was_oom_kill(job)))?;
+    let process = short_of_host_memory(job)?;
     // Format 2 and those before it do not say which memory it was.
     let may_be_devices = process.stream.end.as_ref().is_some_and(|end| end.out_of_memory && !end.on_host)
         && process.stream.blind.contains(&Blind::DeviceBlocks);
@@ -167,39 +172,4 @@ fn when(process: &Probed, thresholds: &Thresholds) -> &'static str {
             "Earlier steps left nothing behind, so this one needed more than fits: a longer input, a larger batch, or a pass with gradients on."
         }
     }
-}
-
-/// What filled memory, by the part of a step that allocated it.
-pub(crate) fn shares(process: &Probed, sites: &[Site], causes: &[Cause<'_>]) -> Vec<Share> {
-    let (mut shares, is_building) = (Vec::<Share>::new(), process.stopped_while_building());
-    for site in sites.iter().filter(|site| site.bytes > 0) {
-        let memory = process.name_of(Space::of(site.memory));
-        let location = site.stack.first().map(|frame| process.locate(frame));
-        let kept = causes
-            .iter()
-            .map(|cause| &cause.finding)
-            .find(|it| it.allocated_at.is_some() && it.allocated_at == location);
-        let (what, location) = match (kept.and_then(|it| it.holder.as_ref()), site.phase) {
-            _ if matches!(site.memory, Memory::Outside(_)) => {
-                (format!("outside PyTorch, by {}", allocator_of(site)), location)
-            }
-            (Some(holder), _) => (format!("kept by `{holder}`"), location),
-            (_, phase) if is_building || phase == Phase::Parameters => ("parameters".to_owned(), None),
-            (_, Phase::Backward) => ("gradients".to_owned(), None),
-            (_, Phase::Optimizer) => ("optimizer state".to_owned(), None),
-            (_, Phase::Forward) => ("activations".to_owned(), location),
-            (_, Phase::Loader) => ("batches".to_owned(), location),
-            (_, Phase::Parameters | Phase::Other) => ("other tensors".to_owned(), location),
-        };
-        let share = Share { memory, what, module: None, location, bytes: site.bytes as u64 };
-        match shares
-            .iter_mut()
-            .find(|it| (&it.memory, &it.what, &it.location) == (&share.memory, &share.what, &share.location))
-        {
-            Some(same) => same.bytes = same.bytes.saturating_add(share.bytes),
-            None => shares.push(share),
-        }
-    }
-    shares.sort_by_key(|share| std::cmp::Reverse(share.bytes));
-    shares
 }

@@ -7,6 +7,7 @@ use leakline_report::{Cleared, Device, Finding, Kind, LibraryGrowth, Note, Repor
 
 use crate::job::Job;
 use crate::judge::Cause;
+use crate::peak::Explained;
 use crate::process::Probed;
 use crate::space::Space;
 use crate::tracks::Tracks;
@@ -71,10 +72,18 @@ pub(crate) fn report(
     verdict: Verdict,
     gap: Option<Gap>,
     causes: &[Cause<'_>],
+    explained: Option<Explained>,
 ) -> Report {
     let (steps, leader) = (job.steps(), job.leader());
     let peak = peak(job.processes.iter().flat_map(|process| &process.stream.gauges).map(|gauge| &gauge.resident));
-    let with_peak = peak.map(|bytes| format!("; peak {}", units::bytes(bytes))).unwrap_or_default();
+    let peak = peak.max(explained.as_ref().and_then(|it| it.host_bytes));
+    let with_peak =
+        match (explained.as_ref().map(|it| &it.peak).filter(|it| it.memory != "host"), peak.map(units::bytes)) {
+            (Some(device), Some(host)) => {
+                format!("; peak {} on {}, and {host} on the host", units::bytes(device.bytes), device.memory)
+            }
+            (_, host) => host.map(|bytes| format!("; peak {bytes}")).unwrap_or_default(),
+        };
     let remedy = gap.as_ref().and_then(|gap| gap.remedy);
     // Where there is a finding, its title takes the place of this.
     let unit = leader.map_or("step", words::step_name);
@@ -95,13 +104,12 @@ pub(crate) fn report(
     });
     report.devices = job.processes.iter().flat_map(|process| devices(job, process)).collect();
     report.cleared = causes.first().map(|_| cleared(causes, settings));
-    report.peak = match (shortage::fatal_failure(job), leader) {
-        (Some((process, failure)), _) => shortage::shares(process, &failure.sites, causes),
-        (None, Some(process)) if causes.is_empty() => shortage::shares(process, &process.stream.peak, causes),
-        _ => Vec::new(),
-    };
     report.timelines = timelines::of(job, causes, settings);
     report.notes = notes(job, &report, remedy, &settings.thresholds);
+    if let Some(Explained { peak, shares, remedies, notes, .. }) = explained {
+        (report.at_peak, report.peak, report.remedies) = (Some(peak), shares, remedies);
+        report.notes.splice(0..0, notes);
+    }
     report
 }
 

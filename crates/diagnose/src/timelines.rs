@@ -1,5 +1,6 @@
 //! Memory over steps, for charts.
 
+use leakline_recording::{Gauge, Limit, LimitKind};
 use leakline_report::{Series, Timeline};
 
 use crate::job::Job;
@@ -34,6 +35,15 @@ pub(crate) fn of(job: &Job, causes: &[Cause<'_>], settings: &Settings) -> Vec<Ti
     timelines
 }
 
+/// The resident memory at which the process would run out, by the room that was left at a reading.
+pub(crate) fn host_limit(process: &Probed, gauge: &Gauge) -> Option<u64> {
+    let limits = &process.stream.limits.iter().rfind(|it| it.micros <= gauge.micros)?.limits;
+    let room =
+        limits.iter().filter(|it| matches!(it.kind, LimitKind::Ram | LimitKind::Cgroup)).map(Limit::headroom).min()?;
+    let resident = [gauge.resident.anonymous, gauge.resident.file, gauge.resident.shared];
+    Some(resident.into_iter().fold(room, u64::saturating_add))
+}
+
 /// The rank is chosen apart from the process.
 fn name(job: &Job, process: &Probed) -> String {
     if job.is_rank(process) { "main process".to_owned() } else { job.describe(process) }
@@ -63,7 +73,7 @@ fn timeline(job: &Job, process: &Probed, space: Space, causes: &[Cause<'_>], set
         (parts.into_iter().chain(outside).collect(), devices.last()?.capacity)
     } else {
         let inherited = gauges[0].resident.inherited.unwrap_or(0).min(1 << 56) as i64;
-        let readings: Vec<_> = gauges.iter().map(|gauge| ledger::parts(gauge)).collect();
+        let readings: Vec<_> = gauges.iter().map(|gauge| ledger::resident_parts(gauge)).collect();
         let readings =
             readings.into_iter().map(|it| leakline_report::Ledger { copied_pages: it.copied_pages + inherited, ..it });
         let readings: Vec<_> = readings.map(|it| it.parts()).collect();
@@ -75,18 +85,7 @@ fn timeline(job: &Job, process: &Probed, space: Space, causes: &[Cause<'_>], set
         };
         let parts: Vec<Series> =
             (0..names.len()).rev().map(part).filter(|it| it.bytes.iter().any(|&bytes| bytes > 0)).collect();
-        let total: u64 = parts.iter().filter_map(|it| it.bytes.last()).sum();
-        let reading = process.stream.limits.iter().rfind(|it| it.micros <= last.micros);
-        let room = reading.and_then(|it| {
-            it.limits
-                .iter()
-                .filter(|it| {
-                    matches!(it.kind, leakline_recording::LimitKind::Ram | leakline_recording::LimitKind::Cgroup)
-                })
-                .map(leakline_recording::Limit::headroom)
-                .min()
-        });
-        (parts, room.map(|room| room.saturating_add(total)))
+        (parts, host_limit(process, last))
     };
     let own = |cause: &&Cause<'_>| {
         std::ptr::eq(cause.process, process) && !cause.is_garbage() && cause.space.whole() == space

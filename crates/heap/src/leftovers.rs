@@ -3,14 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use leakline_recording::Leftover;
+use leakline_recording::{Frame, Leftover};
 use serde::{Deserialize, Serialize};
 
 use crate::classes::Class;
+use crate::names;
 use crate::program::{Object, SiteId};
 use crate::releases::{self, Plan};
 use crate::tree::{Heap, NodeId};
-use crate::names;
 
 const MOST_LEFTOVERS: usize = 8;
 const LEAST_BYTES: u64 = 256 << 10;
@@ -54,8 +54,20 @@ pub(crate) fn find<O: Object>(heap: &Heap<'_, O>, is_old: &dyn Fn(usize) -> bool
     }
     let mut holders: Vec<_> = holders.into_iter().filter(|(_, held)| held.bytes >= LEAST_BYTES).collect();
     holders.sort_by_key(|(_, held)| Reverse(held.bytes));
-    let (holders, plans) = holders.into_iter().take(MOST_LEFTOVERS).map(|(top, held)| describe(heap, top, held)).unzip();
+    let (holders, plans) =
+        holders.into_iter().take(MOST_LEFTOVERS).map(|(top, held)| describe(heap, top, held)).unzip();
     (Leftovers { holders, user_files: heap.user_files.clone() }, plans)
+}
+
+/// For a variable: the line that its function or its script is at, which is near the one that gives it its value.
+fn running_line(heap: &Heap<'_, impl Object>, top: NodeId) -> Option<Frame> {
+    let owner = heap[top].parent;
+    let of_script = || {
+        let mut frames = (1..heap.nodes.len() as NodeId).filter_map(|node| heap.frame(node));
+        frames.find(|frame| heap[owner].class == Class::Namespace && frame.globals == heap[owner].object)
+    };
+    let frame = heap.frame(owner).or_else(of_script)?;
+    Some(Frame { file: frame.file.clone(), line: frame.line, ..Frame::default() })
 }
 
 fn describe<O: Object>(heap: &Heap<'_, O>, top: NodeId, held: Held) -> (Leftover, Plan<O>) {
@@ -72,7 +84,11 @@ fn describe<O: Object>(heap: &Heap<'_, O>, top: NodeId, held: Held) -> (Leftover
         is_graph,
         sites: sites.into_iter().map(|(site, _)| site).collect(),
         bytes: held.bytes,
+        line: running_line(heap, top),
         ..Leftover::default()
     };
-    (leftover, Plan { releases: releases::of_holders(heap, &[top]), further_releases: others.releases, holds_cycles: false })
+    (
+        leftover,
+        Plan { releases: releases::of_holders(heap, &[top]), further_releases: others.releases, holds_cycles: false },
+    )
 }

@@ -32,15 +32,18 @@ impl Search {
         let old = books.with(|ledger| ledger.possible_leftovers())??;
         let (micros, room) = (micros(), Some(Room::now(books)).filter(|room| room.obstacle().is_none())?);
         let most_bytes = room.for_census_in_copy().min(MOST_CENSUS_BYTES);
-        let setting = Setting { origins, previous: None, complete: false, in_place: false, collector_off: false, most_bytes };
+        let setting =
+            Setting { origins, previous: None, complete: false, in_place: false, collector_off: false, most_bytes };
         let census = |inside: &Inside<Message>| {
             let _off = inside.reading().collector_off();
-            let (found, plans) = leakline_heap::leftovers(&Paused::in_copy(inside, books), &setting, &|it| old.contains(&it));
+            let (found, plans) =
+                leakline_heap::leftovers(&Paused::in_copy(inside, books), &setting, &|it| old.contains(&it));
             let plans = plans.into_iter().map(|plan| plan.map(|object| inside.ticket(object.0))).collect();
             inside.send(&Message::Leftovers(found, plans));
         };
         let supervise = |supervisor: &mut Supervisor<Message>| {
-            let Some(Message::Leftovers(_, plans)) = supervisor.run(DEADLINE, census).ok().and(supervisor.receive().pop())
+            let Some(Message::Leftovers(_, plans)) =
+                supervisor.run(DEADLINE, census).ok().and(supervisor.receive().pop())
             else {
                 return;
             };
@@ -61,15 +64,19 @@ impl Search {
     pub(crate) fn record(mut self, books: &Books) {
         let mut messages = self.sandbox.receive().into_iter();
         let Some(Message::Leftovers(Leftovers { holders, user_files }, _)) = messages.next() else { return };
-        let mut freed = messages.filter_map(|message| if let Message::Freed(freed) = message { Some(freed.bytes) } else { None });
+        let mut freed =
+            messages.filter_map(|message| if let Message::Freed(freed) = message { Some(freed.bytes) } else { None });
         for holder in holders {
             let proof = freed.next().map(|alone| Proof { alone, together: freed.next().unwrap_or_default() });
             let made_at = books.with(|ledger| ledger.site(holder.sites[0]).stack.into_iter().next()).flatten();
+            let near = holder.line.clone().or(made_at);
             let name = holder.path.hops.iter().rev().find_map(Hop::name).unwrap_or_default();
             let usage = if holder.path.hops.len() == 1 { Use::Bound } else { Use::Assigned };
-            let mut line = source::mention(&user_files, name, usage, made_at.as_ref());
+            let mut line = source::mention(&user_files, name, usage, near.as_ref()).or(near);
             source::fill(&mut line);
-            books.with(|ledger| ledger.write(&Record::Leftover(Leftover { micros: self.micros, line, proof, ..holder })));
+            books.with(|ledger| {
+                ledger.write(&Record::Leftover(Leftover { micros: self.micros, line, proof, ..holder }))
+            });
         }
     }
 }

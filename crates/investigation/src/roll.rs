@@ -78,7 +78,8 @@ fn variables<'s>(scope: &'s Scope, books: &Books) -> VecDeque<Near<'s>> {
         let globals = globals.into_iter().flat_map(Obj::entries).map(|(key, value)| near(value, key.text()));
         users.extend(globals.filter(|it| it.name.as_ref().is_some_and(|name| !name.starts_with('_'))));
         let name = |index| frame.code.variable_name(index).filter(|name| is_users && name != "self");
-        let variables = frame.variables.iter().enumerate().filter_map(|(index, &value)| Some(near(value?, name(index))));
+        let variables =
+            frame.variables.iter().enumerate().filter_map(|(index, &value)| Some(near(value?, name(index))));
         if is_users { &mut users } else { &mut others }.extend(variables);
     }
     users.append(&mut others);
@@ -176,7 +177,8 @@ impl<'s> Caller<'s> {
         }
         if hops_left > 0 && (is_tensor || object.is_dict() || object.is_sequence()) {
             // FSDP notes a parameter's gradients on it too.
-            let is_gradient = |it: &Obj<'s>| object.key_of(*it).and_then(Obj::text).is_some_and(|key| key.contains("grad"));
+            let is_gradient =
+                |it: &Obj<'s>| object.key_of(*it).and_then(Obj::text).is_some_and(|key| key.contains("grad"));
             for inner in object.referents(0..MOST_REFERENTS).into_iter().filter(|it| it.is_collectable()) {
                 if role == Role::OptimizerState || !is_gradient(&inner) {
                     self.add_tensors(inner, role, module, hops_left - 1);

@@ -118,7 +118,8 @@ impl<'s> Torch<'s> {
     /// The storage of a tensor of any class, unless that has Python code behind its operators, and so has none.
     pub(crate) fn own_storage(&self, tensor: Obj<'s>) -> Option<Extent> {
         let mut subclasses = tensor.classes().into_iter().take_while(|class| !self.plain_types.has(class.address()));
-        let is_plain = subclasses.all(|class| class.attributes().and_then(|it| it.item("__torch_dispatch__")).is_none());
+        let is_plain =
+            subclasses.all(|class| class.attributes().and_then(|it| it.item("__torch_dispatch__")).is_none());
         leakline_heap::Torch::extent(self, Live(is_plain.then(|| self.storage.call([tensor]))??))
     }
 

@@ -47,8 +47,8 @@ impl Ledger {
         let is_huge = size >= HUGE && memory == Memory::Tensor;
         self.untouched = if is_huge { size } else { 0 };
         let block = self.track(address, size, Source { memory, native: None }, true);
-        self.untouched = 0;
         self.show_birth(address, block);
+        self.untouched = 0;
         let all =
             self.tensors + self.pinned.live + self.devices.iter().map(|device| device.allocated as i64).sum::<i64>();
         // Each note is a pass over the sites, so a new peak must be a twentieth higher to get one.

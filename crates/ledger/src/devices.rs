@@ -49,6 +49,7 @@ impl Ledger {
         let (device, name) = (self.device(index), devices::type_name(kind));
         (device.allocated, device.reserved) = (allocated + unreported, reserved + unreported);
         device.peak = device.peak.max(device.allocated);
+        device.most_reserved = device.most_reserved.max(device.reserved);
         if name != devices::CUDA && device.device_type.is_none() {
             device.device_type = Some(name.to_owned());
         }
@@ -81,7 +82,12 @@ impl Ledger {
                 self.note_unreported_peak(index);
                 // Where blocks are reported, this is a segment, and must not pass for a peak.
                 if self.driver_blocks.reporting.contains(&index) {
-                    self.track(block.address, block.bytes, Source { memory: Memory::Device(index), native: None }, true);
+                    self.track(
+                        block.address,
+                        block.bytes,
+                        Source { memory: Memory::Device(index), native: None },
+                        true,
+                    );
                 } else {
                     self.tensor(block, Memory::Device(index));
                 }

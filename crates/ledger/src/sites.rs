@@ -125,7 +125,7 @@ impl Sites {
                     lines,
                     live: 0,
                     at_peak: 0,
- largest: 0,
+                    largest: 0,
                     turnover: 0,
                 });
                 self.tallies.len() as SiteId - 1

@@ -146,7 +146,11 @@ impl Ledger {
         if wanted || self.loops[id].ticks <= EAGER_TICKS || now >= self.next_flush {
             self.flush();
         }
-        if wanted || self.pace.is_investigating || self.pace.is_searching || self.pace.has_untraced_thread(self.stacks.newest) {
+        if wanted
+            || self.pace.is_investigating
+            || self.pace.is_searching
+            || self.pace.has_untraced_thread(self.stacks.newest)
+        {
             safe_point::request();
         }
     }

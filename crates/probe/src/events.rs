@@ -7,7 +7,9 @@ use leakline_recording::{End, Memory, Record};
 use leakline_runtime::counters::Counter;
 use leakline_runtime::fault;
 use leakline_runtime::hooks::operators;
-use leakline_runtime::listener::{self, Allocation, Callers, DeviceTotals, DriverEvent, Listener, OperatorEvent, Refusal, TraceEvent};
+use leakline_runtime::listener::{
+    self, Allocation, Callers, DeviceTotals, DriverEvent, Listener, OperatorEvent, Refusal, TraceEvent,
+};
 use leakline_runtime::loader::Library;
 use leakline_runtime::os::ThreadHandle;
 use leakline_runtime::python::{Gil, Thread};

@@ -14,3 +14,13 @@ pub fn bare(name: &str) -> &str {
 pub fn only_allocates(name: &str) -> bool {
     matches!(bare(name), "empty" | "empty_like" | "empty_strided" | "new_empty" | "new_empty_strided" | "resize_")
 }
+
+/// Whether an optimizer makes its state with it.
+pub fn makes_state(name: &str) -> bool {
+    only_allocates(name) || matches!(bare(name), "zeros" | "zeros_like" | "new_zeros" | "full" | "full_like" | "clone")
+}
+
+/// Whether it works on all parameters at once, and so has a temporary for each.
+pub fn is_foreach(name: &str) -> bool {
+    bare(name).starts_with("_foreach_")
+}

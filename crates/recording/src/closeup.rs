@@ -30,8 +30,6 @@ pub struct Closeup {
     pub names: Vec<String>,
     pub turns: Vec<Turn>,
     pub refusals: Vec<Refused>,
-    /// Each change in what a device's allocator has reserved.
-    pub reserved: Vec<Reserved>,
 }
 
 /// One block of a tensor allocator's.
@@ -193,14 +191,11 @@ pub struct Refused {
     pub stack: Option<u32>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Reserved {
-    pub at: u32,
-    pub index: u8,
-    pub bytes: u64,
-}
-
 impl Closeup {
+    pub fn refusal_at(&self, micros: u64) -> Option<&Refused> {
+        self.refusals.iter().find(|refusal| refusal.micros == micros)
+    }
+
     /// Whether every number names an item that there is, and every parent comes before its child.
     pub fn is_sound(&self) -> bool {
         let within = |id: Option<u32>, length: usize| id.is_none_or(|id| (id as usize) < length);
@@ -235,6 +230,7 @@ impl Closeup {
             && self.calls.iter().enumerate().all(call)
             && self.modules.iter().all(|it| within(it.parent, self.modules.len()))
             && self.stacks.iter().enumerate().all(link)
-            && self.refusals.iter().all(|it| has_stack(it.stack))
+            && self.refusals.iter().all(|it| has_stack(it.stack) && it.at <= self.end)
+            && self.turns.iter().all(|it| it.at <= self.end)
     }
 }

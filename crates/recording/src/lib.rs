@@ -16,8 +16,8 @@ mod writer;
 
 pub use closeup::{Closeup, ElementType};
 pub use evidence::{
-    Bytes, Call, Callback, Caught, Cycle, Frame, Garbage, Holder, HolderKind, Investigation, Leftover, Memory, Phase, Proof,
-    Remeasured, SAMPLE_INTERVAL, Site, Store, StoreKind, View,
+    Bytes, Call, Callback, Caught, Cycle, Frame, Garbage, Holder, HolderKind, Investigation, Leftover, Memory, Phase,
+    Proof, Remeasured, SAMPLE_INTERVAL, Site, Store, StoreKind, View,
 };
 pub use meter::{Meter, Metered, Reading, Readings};
 pub use path::{Hop, Link, Path, Root, Value};

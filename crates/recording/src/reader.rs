@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 use crate::format_1::Migration;
 use crate::frames::Frames;
 use crate::{
-    Blind, CLOSEUP_TAG, Caught, Closeup, Leftover, Dispatch, End, Exit, Gauge, Investigation, Launch, Limits, Loop, MAGIC, Meter, OutOfMemory, Process,
-    READINGS_TAG, Readings, Record, Release, Site, Survey, TICKS_TAG, Tick, VERSION, format_2,
+    Blind, CLOSEUP_TAG, Caught, Closeup, Dispatch, End, Exit, Gauge, Investigation, Launch, Leftover, Limits, Loop,
+    MAGIC, Meter, OutOfMemory, Process, READINGS_TAG, Readings, Record, Release, Site, Survey, TICKS_TAG, Tick,
+    VERSION, format_2,
 };
 
 /// All of a stream's records are held in memory.

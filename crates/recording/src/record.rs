@@ -193,7 +193,9 @@ pub struct DeviceGauge {
     pub index: u8,
     pub allocated: u64,
     pub reserved: u64,
+    /// The most that was ever allocated, and reserved.
     pub peak: u64,
+    pub most_reserved: u64,
     /// The most that PyTorch may reserve: the device's size, or the part of it that the program set.
     pub capacity: Option<u64>,
     /// The whole device's.

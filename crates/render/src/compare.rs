@@ -1,11 +1,15 @@
 //! What changed between two reports. The JSON form is a public contract: add fields, never change them.
 
-use leakline_report::{Finding, Kind, Location, Note, Report, Timeline, Verdict};
+use std::collections::{BTreeMap, BTreeSet};
+
+use leakline_report::{Finding, Kind, Location, Note, Peak, Report, Timeline, Verdict, units};
 use serde::Serialize;
 
 use crate::phrases;
 
 const FORMAT: u32 = 1;
+/// Of each sort, this many are shown.
+pub(crate) const MOST_SHIFTS: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Comparison {
@@ -15,6 +19,16 @@ pub struct Comparison {
     pub after: Run,
     /// New ones first, then those still there, then those gone.
     pub findings: Vec<Change>,
+    /// The parts of the peak, and the modules' activations, that differ. The largest difference comes first.
+    pub parts: Vec<Shift>,
+    pub modules: Vec<Shift>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Shift {
+    pub name: String,
+    pub bytes_before: u64,
+    pub bytes_after: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -40,6 +54,8 @@ pub struct Run {
     /// Summed over the findings, and zero for a healthy run.
     pub bytes_per_step: Option<u64>,
     pub peak_bytes: Option<u64>,
+    /// The fullest device's peak, or else `peak_bytes`.
+    pub headline_bytes: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -79,8 +95,53 @@ pub fn compare(before: &Report, after: &Report) -> Comparison {
     findings.extend(unmatched.into_iter().map(gone));
     findings.sort_by_key(|change| change.status);
 
+    let peaks =
+        before.at_peak.as_ref().zip(after.at_peak.as_ref()).filter(|(before, after)| before.memory == after.memory);
+    let shifted = |figures| peaks.map(|(before, after)| shifts(before, after, figures)).unwrap_or_default();
+    let (parts, modules) = (shifted(by_part), shifted(by_module));
     let (before, after) = (run(before), run(after));
-    Comparison { format: FORMAT, outcome: outcome(&before, &after, &findings), before, after, findings }
+    Comparison { format: FORMAT, outcome: outcome(&before, &after, &findings), before, after, findings, parts, modules }
+}
+
+fn by_part(peak: &Peak) -> BTreeMap<String, u64> {
+    peak.parts.iter().map(|part| (part.what.clone(), part.bytes)).collect()
+}
+
+/// What each module made itself. The two reports' lists of modules may be split at different depths, and their trees are not.
+fn by_module(peak: &Peak) -> BTreeMap<String, u64> {
+    let (mut paths, mut bytes) = (Vec::<String>::new(), BTreeMap::new());
+    for branch in &peak.by_module {
+        let around = branch.parent.and_then(|parent| paths.get(parent)).cloned();
+        if branch.is_part && branch.name == "activations" {
+            bytes.extend(around.clone().filter(|path| !path.is_empty()).map(|path| (path, branch.bytes)));
+        }
+        paths.push(
+            around.map(|path| format!("{path}.{}", branch.name).trim_start_matches('.').to_owned()).unwrap_or_default(),
+        );
+    }
+    bytes
+}
+
+fn shifts(before: &Peak, after: &Peak, figures: fn(&Peak) -> BTreeMap<String, u64>) -> Vec<Shift> {
+    // A smaller share of the tensors is not worth a row.
+    const LEAST_SHARE: u64 = 100;
+    let least = before.tensor_bytes.max(after.tensor_bytes) / LEAST_SHARE;
+    let (before, after) = (figures(before), figures(after));
+    let shift = |name: &String| {
+        let [bytes_before, bytes_after] = [&before, &after].map(|it| it.get(name).copied().unwrap_or(0));
+        Shift { name: name.clone(), bytes_before, bytes_after }
+    };
+    let names: BTreeSet<&String> = before.keys().chain(after.keys()).collect();
+    let mut shifts: Vec<Shift> =
+        names.into_iter().map(shift).filter(|it| it.bytes_before.abs_diff(it.bytes_after) > least).collect();
+    shifts.sort_by_key(|it| std::cmp::Reverse(it.bytes_before.abs_diff(it.bytes_after)));
+    shifts
+}
+
+impl Shift {
+    pub(crate) fn difference(&self) -> String {
+        units::signed_bytes(self.bytes_after.checked_signed_diff(self.bytes_before).unwrap_or(i64::MAX))
+    }
 }
 
 impl Comparison {
@@ -96,7 +157,15 @@ impl Comparison {
                 rule: None,
             }
         });
-        report.notes.splice(0..0, std::iter::once(Note::new(earlier)).chain(changes));
+        let listed = |(what, shifts): (&str, &[Shift])| {
+            let shifts: Vec<_> =
+                shifts.iter().take(MOST_SHIFTS).map(|it| format!("`{}` {}", it.name, it.difference())).collect();
+            (!shifts.is_empty()).then(|| Note::new(format!("{what} changed at the peak: {}.", shifts.join(", "))))
+        };
+        let shifts = [("These parts", &self.parts[..]), ("These modules' activations", &self.modules)]
+            .into_iter()
+            .filter_map(listed);
+        report.notes.splice(0..0, std::iter::once(Note::new(earlier)).chain(changes).chain(shifts));
         let labelled = |(when, report): (&'static str, &Report)| {
             let label = move |it: Timeline| Timeline { process: format!("{when}: {}", it.process), ..it };
             report.timelines.clone().into_iter().map(label)
@@ -134,8 +203,9 @@ fn run(report: &Report) -> Run {
         subject: report.subject.clone(),
         verdict: report.verdict,
         steps: report.steps,
-        bytes_per_step: phrases::total_rate(report).or((report.verdict == Verdict::Healthy).then_some(0)),
+        bytes_per_step: report.bytes_per_step().or((report.verdict == Verdict::Healthy).then_some(0)),
         peak_bytes: report.peak_bytes,
+        headline_bytes: report.headline_bytes(),
     }
 }
 

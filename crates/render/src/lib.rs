@@ -13,8 +13,8 @@ mod stacks;
 mod terminal;
 mod text;
 
-pub use compare::{Change, Comparison, Outcome, Run, Status, compare};
+pub use compare::{Change, Comparison, Outcome, Run, Shift, Status, compare};
 pub use html::{html, html_fragment};
-pub use markdown::markdown;
-pub use terminal::{Style, comparison_text, terminal, warning_line};
+pub use markdown::{markdown, markdown_with_peak};
+pub use terminal::{Style, comparison_text, terminal, terminal_with_peak, warning_line};
 pub use text::visible;

@@ -9,15 +9,14 @@ use unicode_width::UnicodeWidthStr;
 use crate::excerpt::Excerpt;
 use crate::stacks;
 use crate::text::{Span, spans, visible};
-use crate::{chart, phrases};
+use crate::{chart, peak_phrases, phrases, terminal};
 
 const MOST_OF_EACH: usize = 5;
 const CODE_COLUMNS: usize = 110;
 
 /// CommonMark, ending in a newline. `home`, and any folder in `/home` or `/Users`, is shown as `~`.
 pub fn markdown(report: &Report, home: Option<&Path>) -> String {
-    let home = home.and_then(Path::to_str).map(|home| home.trim_end_matches('/')).filter(|home| !home.is_empty());
-    let writer = Writer { home };
+    let writer = Writer::new(home);
     let verdict = phrases::verdict_word(report.verdict);
     let mut blocks = Vec::new();
     if report.findings.is_empty() || phrases::is_lint(report) {
@@ -33,11 +32,29 @@ pub fn markdown(report: &Report, home: Option<&Path>) -> String {
     blocks.join("\n\n") + "\n"
 }
 
+/// The same, with all that is known of the peak in a block at its end.
+pub fn markdown_with_peak(report: &Report, home: Option<&Path>) -> String {
+    let peak =
+        terminal::peak_text(report).map(|text| fenced("text", shorten_homes(&text, Writer::new(home).home).trim_end()));
+    markdown(report, home) + &peak.map(|block| format!("\n{block}\n")).unwrap_or_default()
+}
+
+fn fenced(language: &str, body: &str) -> String {
+    let fence = "`".repeat((longest_backtick_run(body) + 1).max(3));
+    format!("{fence}{language}\n{body}\n{fence}")
+}
+
 struct Writer<'a> {
     home: Option<&'a str>,
 }
 
-impl Writer<'_> {
+impl<'a> Writer<'a> {
+    fn new(home: Option<&'a Path>) -> Self {
+        Self {
+            home: home.and_then(Path::to_str).map(|home| home.trim_end_matches('/')).filter(|home| !home.is_empty()),
+        }
+    }
+
     fn heading(&self, word: &str, text: &str) -> String {
         format!("### {word}: {}", self.prose(text)).trim_end_matches([':', ' ']).to_owned()
     }
@@ -82,9 +99,7 @@ impl Writer<'_> {
             }
             None => lines.extend((!label.is_empty()).then(|| format!("# {label}"))),
         }
-        let body = lines.join("\n");
-        let fence = "`".repeat((longest_backtick_run(&body) + 1).max(3));
-        format!("{fence}python\n{body}\n{fence}")
+        fenced("python", &lines.join("\n"))
     }
 
     fn held_by(&self, finding: &Finding) -> Option<String> {
@@ -102,7 +117,7 @@ impl Writer<'_> {
         let facts = [
             self.code(&report.subject),
             report.steps.map(|steps| plural(steps, "step")).unwrap_or_default(),
-            report.peak_bytes.map(|peak| format!("peak {}", bytes(peak))).unwrap_or_default(),
+            report.headline_bytes().map(|peak| format!("peak {}", bytes(peak))).unwrap_or_default(),
             self.prose(&phrases::versions(report).join(", ")),
         ];
         let facts: Vec<_> = facts.into_iter().filter(|fact| !fact.is_empty()).collect();
@@ -117,12 +132,12 @@ impl Writer<'_> {
         rows.extend(report.ledger.filter(|_| troubled).map(|ledger| ("ledger", phrases::ledger(&ledger))));
         rows.extend(phrases::device_lines(&report.devices, MOST_OF_EACH).into_iter().map(|line| ("device", line)));
         rows.extend(phrases::left_out(report.devices.len(), MOST_OF_EACH, "device").map(|rest| ("device", rest)));
-        let shares = report.peak.iter().take(MOST_OF_EACH).map(|share| {
-            let place = share.location.as_ref().map(|location| format!(" ({location})")).unwrap_or_default();
-            format!("{} {}{place}", bytes(share.bytes), share.what)
-        });
-        let shares: Vec<_> = shares.chain(phrases::left_out(report.peak.len(), MOST_OF_EACH, "part")).collect();
-        rows.extend((troubled && !shares.is_empty()).then(|| ("at peak", shares.join(", "))));
+        if let Some(peak) = &report.at_peak {
+            let parts: Vec<_> = peak.parts.iter().map(|part| format!("{} {}", bytes(part.bytes), part.what)).collect();
+            rows.push(("at peak", if peak.ran_out { parts.join(", ") } else { peak_phrases::gist(peak) }));
+            let remedies = report.remedies.iter().take(MOST_OF_EACH).filter(|_| peak.ran_out);
+            rows.extend(remedies.map(|it| ("to save", format!("about {}: {}", bytes(it.saves_bytes), it.change))));
+        }
         rows.extend(report.ending.clone().map(|ending| ("ending", ending)));
         rows.extend(report.notes.iter().take(MOST_OF_EACH).map(|note| ("note", phrases::note(note))));
         rows.extend(phrases::left_out(report.notes.len(), MOST_OF_EACH, "note").map(|rest| ("note", rest)));

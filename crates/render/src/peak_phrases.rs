@@ -1,7 +1,7 @@
 //! What all formats say of the peak. It comes back unescaped, with code in backticks.
 
 use leakline_report::units::{bytes, count};
-use leakline_report::{LargeTensor, ModuleShare, Peak};
+use leakline_report::{LargeTensor, ModuleShare, Peak, Remedy};
 
 use crate::phrases::place;
 
@@ -47,4 +47,22 @@ pub(crate) fn tensor(tensor: &LargeTensor) -> String {
     let operator = tensor.operator.as_ref().map(|name| format!(" from {name}")).unwrap_or_default();
     let module = tensor.module.as_ref().filter(|path| !path.is_empty()).map(|path| format!(" in `{path}`"));
     format!("{times}{form}, {}{operator}{}", tensor.what, module.unwrap_or_default())
+}
+
+/// The size of the batch, and the largest that fits.
+pub(crate) fn batch(remedy: &Remedy) -> Option<String> {
+    let now = remedy.batch.map(|size| format!("The batch size is {} now.", count(size)));
+    let largest = remedy.largest_batch.map(|size| match size {
+        0 => "Even a batch of one may not fit.".to_owned(),
+        _ => format!("The largest that fits is about {}.", count(size)),
+    });
+    now.into_iter().chain(largest).reduce(|now, largest| format!("{now} {largest}"))
+}
+
+/// "tensors take 290 MiB, most of all activations (212 MiB)".
+pub(crate) fn gist(peak: &Peak) -> String {
+    let largest = peak.parts.iter().find(|part| part.is_tensors);
+    let largest =
+        largest.map(|part| format!(", most of all {} ({})", part.what, bytes(part.bytes))).unwrap_or_default();
+    format!("tensors take {} of {}{largest}", bytes(peak.tensor_bytes), amount(peak))
 }

@@ -22,6 +22,7 @@ pub(crate) fn verdict_word(verdict: Verdict) -> &'static str {
 pub(crate) fn finding_word(finding: &Finding, verdict: Verdict) -> &'static str {
     match (verdict, finding.kind) {
         (Verdict::OutOfMemory, _) => "out of memory",
+        (Verdict::Healthy, _) => "held for nothing",
         (_, Kind::Peak) => "peak",
         _ => "leak",
     }
@@ -39,11 +40,6 @@ pub(crate) fn is_lint(report: &Report) -> bool {
     } else {
         report.findings.iter().all(is_static)
     }
-}
-
-/// The growth of all findings together, if any has a rate.
-pub(crate) fn total_rate(report: &Report) -> Option<u64> {
-    report.findings.iter().filter_map(|finding| finding.bytes_per_step).reduce(u64::saturating_add)
 }
 
 /// "leakline 0.1.0", "torch 2.11".

@@ -49,6 +49,9 @@ pub struct Finding {
     /// The names that the source has for the holder and its owners, for making a patch.
     #[serde(skip)]
     pub holder_names: Vec<String>,
+    /// How it holds memory for nothing, where a patch could mend that.
+    #[serde(skip)]
+    pub held_as: Option<HeldAs>,
     /// The line to change.
     pub location: Option<Location>,
     pub allocated_at: Option<Location>,
@@ -90,6 +93,13 @@ pub struct Finding {
     pub rule: Option<String>,
     /// A unified diff that mends it.
     pub patch: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum HeldAs {
+    /// These variables have the last step's values.
+    Leftover(Vec<String>),
+    View,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

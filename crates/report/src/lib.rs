@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use finding::{Finding, Forecast, Frame, Hop, Kind, Library, Location, NativeFrame, Round};
+pub use finding::{Finding, Forecast, Frame, HeldAs, Hop, Kind, Library, Location, NativeFrame, Round};
 pub use memory::{Cleared, Device, Ledger, LibraryGrowth, Series, Timeline};
 pub use peak::{Branch, Course, LargeTensor, ModuleShare, Part, Peak, PhaseStart, Remedy, Share, TENSOR_PARTS};
 
@@ -83,6 +83,16 @@ impl Report {
     pub fn new(verdict: Verdict, summary: impl Into<String>) -> Self {
         let versions = BTreeMap::from([("leakline".to_owned(), env!("CARGO_PKG_VERSION").to_owned())]);
         Self { format: FORMAT, verdict, summary: summary.into(), versions, ..Self::default() }
+    }
+
+    /// The peak of the fullest device, or else that of resident memory.
+    pub fn headline_bytes(&self) -> Option<u64> {
+        self.at_peak.as_ref().map(|peak| peak.bytes).or(self.peak_bytes)
+    }
+
+    /// The growth of all findings together, if any has a rate.
+    pub fn bytes_per_step(&self) -> Option<u64> {
+        self.findings.iter().filter_map(|finding| finding.bytes_per_step).reduce(u64::saturating_add)
     }
 
     pub fn locations_mut(&mut self) -> impl Iterator<Item = &mut Location> {

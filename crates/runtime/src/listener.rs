@@ -135,12 +135,26 @@ impl Operand {
 #[derive(Clone, Copy)]
 pub enum OperatorEvent<'a> {
     /// One that no other operator has called.
-    Starts { name: &'a str, inputs: &'a [Operand], next_node: u64 },
+    Starts {
+        name: &'a str,
+        inputs: &'a [Operand],
+        next_node: u64,
+    },
     /// That one calls another.
-    Delegates { name: &'a str },
+    Delegates {
+        name: &'a str,
+    },
     /// Any operator, with the number of those around it.
-    Ends { name: &'a str, outputs: &'a [Operand], depth: u32, next_node: u64 },
-    NodeStarts { name: &'a str, number: Option<u64> },
+    Ends {
+        name: &'a str,
+        outputs: &'a [Operand],
+        depth: u32,
+        next_node: u64,
+    },
+    NodeStarts {
+        name: &'a str,
+        number: Option<u64>,
+    },
     NodeEnds,
 }
 

@@ -13,6 +13,10 @@ pub(crate) struct StackId(u32);
 impl StackId {
     /// No Python frames: none were recorded, or a C++ thread allocated.
     pub(crate) const UNKNOWN: Self = Self(0);
+
+    pub(crate) fn number(self) -> u32 {
+        self.0
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -182,6 +186,40 @@ impl Stacks {
 
     pub(crate) fn role(&self, stack: StackId) -> Role {
         self.entry(stack).role
+    }
+
+    pub(crate) fn phase(&self, stack: StackId) -> Phase {
+        match self.role(stack) {
+            Role::Other => Phase::Other,
+            Role::Forward => Phase::Forward,
+            Role::Backward => Phase::Backward,
+            Role::Optimizer => Phase::Optimizer,
+            Role::Parameters => Phase::Parameters,
+        }
+    }
+
+    /// Up to `most` of the innermost frames, outermost first, as a recording has them.
+    pub(crate) fn recorded_frames(
+        &self,
+        stack: StackId,
+        most: usize,
+    ) -> impl Iterator<Item = leakline_recording::Frame> {
+        let frames = &self.entry(stack).frames;
+        frames[frames.len().saturating_sub(most)..].iter().map(|&frame| {
+            let Location { file, line, function, .. } = self.frame_location(frame);
+            let library = match self.frame(frame).file.owner {
+                Owner::User => None,
+                Owner::Library => file.rsplit("-packages/").next().and_then(|inside| inside.split('/').next()),
+                Owner::Runtime => Some("torch"),
+            };
+            leakline_recording::Frame {
+                library: library.map(str::to_owned),
+                file,
+                line,
+                function: function.unwrap_or_default(),
+                source: None,
+            }
+        })
     }
 
     pub(crate) fn call_site(&self, stack: StackId) -> StackId {

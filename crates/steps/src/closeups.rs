@@ -37,7 +37,11 @@ impl Level {
 
     fn raised(self, factor: f64) -> Self {
         let raise = |bytes: u64| (bytes as f64 * factor) as u64 + LEAST_RISE;
-        if self.device > 0 { Self { device: raise(self.device), host: 0 } } else { Self { device: 0, host: raise(self.host) } }
+        if self.device > 0 {
+            Self { device: raise(self.device), host: 0 }
+        } else {
+            Self { device: 0, host: raise(self.host) }
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! The finding for growth that has a holder.
 
-use leakline_recording::{HolderKind, Link, Orphans, Path, Site};
+use leakline_recording::{HolderKind, Link, Orphans, Path, Site, Value};
 use leakline_report::{Finding, Hop, Kind, units};
 
 use super::{SELDOM, advice, bytes, stacks, step_name, stores, unheld};
@@ -92,15 +92,19 @@ pub(crate) fn cause<'a>(process: &'a Probed, tracks: &Tracks<'_>, family: &[&Jud
 
 pub(super) const UNSEEN: &str = "allocates what is kept; the line that keeps it was not seen";
 
-/// Fills in the holder and its lines. Says whether the line is more than the one that allocates.
-pub(super) fn place(process: &Probed, track: &HolderTrack<'_>, path: &Path, finding: &mut Finding) -> bool {
+pub(crate) fn name_holder(path: &Path, value: &Value, contents: &[Link], finding: &mut Finding) {
     let is_bare = path.hops.is_empty();
     finding.holder = Some(path.to_string());
     finding.holder_names = path.hops.iter().filter_map(|hop| hop.name()).map(str::to_owned).collect();
     finding.path.extend(path.root_name().map(|name| Hop { name, detail: None, suspect: is_bare }));
-    let detail = Some(track.holder.value.to_string()).filter(|detail| !detail.is_empty());
+    let detail = Some(value.to_string()).filter(|detail| !detail.is_empty());
     finding.path.extend((!is_bare).then(|| Hop { name: path.name(), detail, suspect: true }));
-    finding.path.extend(track.holder.contents.iter().map(super::hop));
+    finding.path.extend(contents.iter().map(super::hop));
+}
+
+/// Fills in the holder and its lines. Says whether the line is more than the one that allocates.
+pub(crate) fn place(process: &Probed, track: &HolderTrack<'_>, path: &Path, finding: &mut Finding) -> bool {
+    name_holder(path, &track.holder.value, &track.holder.contents, finding);
     let locate = |frame| process.locate(frame);
     finding.allocated_at = track.allocated().and_then(|site| site.stack.first()).map(locate);
     let allocating = || Some(&blame::trace(process, track.allocated()?)?.trace);
@@ -118,7 +122,7 @@ pub(super) fn place(process: &Probed, track: &HolderTrack<'_>, path: &Path, find
     line.is_some()
 }
 
-fn prove(tracks: &Tracks<'_>, judged: &Judged<'_>, finding: &mut Finding) {
+pub(crate) fn prove(tracks: &Tracks<'_>, judged: &Judged<'_>, finding: &mut Finding) {
     let Some(proven) = blame::proof(judged, tracks.thresholds) else {
         let sightings = || judged.track.sightings().rev().map(|(interval, _)| interval);
         let released = sightings().find_map(|it| Some((it.to, it.freed(judged.space)?)));

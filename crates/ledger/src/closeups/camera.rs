@@ -1,7 +1,7 @@
 //! Enters each event in the close-up that is being taken.
 
 use leakline_pytorch::{frames, operators};
-use leakline_recording::closeup::{BEFORE, Form, Input, ModuleCall, NEVER, Node, Operator, Refused, Reserved, Tensor, Turn};
+use leakline_recording::closeup::{BEFORE, Form, Input, ModuleCall, NEVER, Node, Operator, Refused, Tensor, Turn};
 use leakline_recording::{Closeup, Memory, Phase, Site};
 use leakline_runtime::listener::{Operand, OperatorEvent};
 use leakline_runtime::os::{self, ThreadHandle};
@@ -58,7 +58,13 @@ impl Camera {
                 by_site.entry(site).or_insert_with(|| {
                     let Site { stack, memory, phase, .. } = describe(site);
                     let link = |outer, frame| Some(self.places.link(outer, frame, &mut self.closeup));
-                    Tensor { memory, phase, site: Some(site), stack: stack.into_iter().fold(None, link), ..Tensor::default() }
+                    Tensor {
+                        memory,
+                        phase,
+                        site: Some(site),
+                        stack: stack.into_iter().fold(None, link),
+                        ..Tensor::default()
+                    }
                 })
             });
             let (operator, delegate, node) = Default::default();
@@ -149,13 +155,6 @@ impl Camera {
         self.closeup.refusals.push(Refused { at, micros, phase, stack });
     }
 
-    pub(super) fn reserved(&mut self, index: u8, bytes: u64) {
-        let last = self.closeup.reserved.iter().rfind(|it| it.index == index);
-        if last.is_none_or(|last| last.bytes != bytes) {
-            self.closeup.reserved.push(Reserved { at: self.closeup.end, index, bytes });
-        }
-    }
-
     pub(super) fn operator(&mut self, event: OperatorEvent<'_>, codes: &mut Codes) {
         match event {
             OperatorEvent::Starts { name, inputs, next_node } => self.operator_starts(name, inputs, next_node, codes),
@@ -182,7 +181,9 @@ impl Camera {
         self.thread().operator = None;
         let Whereabouts { phase, stack, call } = self.whereabouts(codes);
         for input in inputs.iter().filter(|input| is_whole(input)) {
-            if let Some(tensor) = self.tensor_at(input.address).filter(|it| matches!(it.form, Form::Unknown | Form::Raw)) {
+            if let Some(tensor) =
+                self.tensor_at(input.address).filter(|it| matches!(it.form, Form::Unknown | Form::Raw))
+            {
                 tensor.form = form_of(input, true);
             }
         }
@@ -211,7 +212,9 @@ impl Camera {
     fn note_outputs(&mut self, outputs: &[Operand], is_result: bool) {
         let operator = self.thread().operator;
         for output in outputs.iter().filter(|output| is_whole(output)) {
-            if let Some(tensor) = self.tensor_at(output.address).filter(|it| it.operator == operator && it.born != BEFORE) {
+            if let Some(tensor) =
+                self.tensor_at(output.address).filter(|it| it.operator == operator && it.born != BEFORE)
+            {
                 let was_result = matches!(tensor.form, Form::Array { is_result: true, .. });
                 tensor.form = form_of(output, is_result || was_result);
             }

@@ -5,7 +5,7 @@ mod places;
 mod roll;
 
 use leakline_recording::closeup::Form;
-use leakline_recording::{Closeup, Memory, Phase};
+use leakline_recording::{Closeup, Phase};
 use leakline_runtime::hooks::operators;
 use leakline_runtime::listener::OperatorEvent;
 use leakline_runtime::safe_point;
@@ -79,13 +79,10 @@ impl Ledger {
             }
         }
         self.closeups.camera.born(address, block, memory, &mut self.codes);
-        if let Memory::Device(index) = memory {
-            let reserved = self.device(index).reserved;
-            self.closeups.camera.reserved(index, reserved);
-        }
         self.awaits_observer = !self.stacks.current.context().sealed;
         // The kernel gives no warning before it kills.
         if self.closeups.plan.reaches(level) && self.read_limits(micros()).is_some_and(|room| room < level.host) {
+            self.gauge(micros(), false);
             self.write_closeup();
         }
         self.go_on_with_closeup();
@@ -95,7 +92,8 @@ impl Ledger {
     fn begin_closeup(&mut self, newest: usize, level: Level) -> bool {
         let is_tensor = |block: &Block| self.sites.tallies[block.site as usize].is_tensor();
         let is_older = |it: &(&usize, &Block)| *it.0 != newest && is_tensor(it.1);
-        let mut blocks: Vec<_> = self.blocks.iter().filter(is_older).map(|(&address, &block)| (address, block)).collect();
+        let mut blocks: Vec<_> =
+            self.blocks.iter().filter(is_older).map(|(&address, &block)| (address, block)).collect();
         if self.closeups.plan.begin(level, blocks.len()) {
             blocks.sort_unstable_by_key(|&(address, block)| (block.site, address));
             let describe = |site| self.sites.describe(site, &self.codes, &self.starts);

@@ -43,7 +43,8 @@ impl Ledger {
             }
         }
         let is_file = |id: &u32| camera.closeup.tensors[*id as usize].memory == Memory::Shared;
-        let files: Vec<(usize, u32)> = camera.live.iter().filter(|it| is_file(it.1)).map(|(&at, &id)| (at, id)).collect();
+        let files: Vec<(usize, u32)> =
+            camera.live.iter().filter(|it| is_file(it.1)).map(|(&at, &id)| (at, id)).collect();
         let sizes: Vec<u64> = files.iter().map(|(at, _)| self.blocks.get(at).map_or(0, |block| block.bytes)).collect();
         for RolledTensor { storage, device, role, module } in roll.tensors {
             let module = module.and_then(|module| camera.places.module(module, &mut camera.closeup));
@@ -53,8 +54,10 @@ impl Ledger {
             }
             // No hook has seen this one: it is older than the probe, or NumPy's, or a piece of a mapped file.
             let memory = device.map_or(Memory::Tensor, Memory::Device);
-            let mut tensor = Tensor { memory, born: BEFORE, died: NEVER, phase: Phase::Parameters, ..Tensor::default() };
-            let has_it = |((start, _), size): &(&(usize, u32), &u64)| (storage.address.wrapping_sub(*start) as u64) < **size;
+            let mut tensor =
+                Tensor { memory, born: BEFORE, died: NEVER, phase: Phase::Parameters, ..Tensor::default() };
+            let has_it =
+                |((start, _), size): &(&(usize, u32), &u64)| (storage.address.wrapping_sub(*start) as u64) < **size;
             if let Some((&(_, id), _)) = files.iter().zip(&sizes).find(has_it) {
                 let file = &mut camera.closeup.tensors[id as usize];
                 file.bytes = file.bytes.saturating_sub(storage.bytes);

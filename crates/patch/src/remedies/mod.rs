@@ -5,6 +5,7 @@ mod cache;
 mod cleanup;
 mod container;
 mod graph;
+mod held;
 mod value;
 
 use leakline_check::syntax;
@@ -59,8 +60,10 @@ const REMEDIES: &[fn(&Place) -> Option<Remedy>] = &[
 ];
 
 pub(crate) fn choose(place: &Place) -> Option<Remedy> {
-    if matches!(place.finding.kind, Kind::Peak | Kind::CopyOnWrite | Kind::Fragmentation) {
-        return None;
+    match place.finding.kind {
+        Kind::Peak => return held::release(place),
+        Kind::CopyOnWrite | Kind::Fragmentation => return None,
+        _ => {}
     }
     let first = |place: &Place| REMEDIES.iter().find_map(|remedy| remedy(place));
     // A live finding may point at the line that makes or passes the value; the holder's name leads to the store.

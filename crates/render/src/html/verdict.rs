@@ -36,7 +36,7 @@ fn figures(report: &Report) -> impl Iterator<Item = (&'static str, String)> {
     let proven = report.findings.iter().filter_map(|finding| finding.proven_bytes).reduce(u64::saturating_add);
     [
         ("Findings", (findings > 1).then(|| count(findings))),
-        ("Growth per step", phrases::total_rate(report).map(bytes)),
+        ("Growth per step", report.bytes_per_step().map(bytes)),
         ("Proven to be held", proven.map(bytes)),
         ("Peak", report.at_peak.as_ref().map(peak_phrases::amount).or_else(|| report.peak_bytes.map(bytes))),
         ("Steps", report.steps.map(count)),

@@ -4,7 +4,7 @@ use leakline_report::Verdict;
 use leakline_report::units::{bytes, count, signed_bytes};
 
 use super::screen::{Ink, Screen, Style};
-use crate::compare::{Change, Comparison, Outcome, Run, Status};
+use crate::compare::{Change, Comparison, MOST_SHIFTS, Outcome, Run, Status};
 use crate::phrases::{change_word, place, verdict_word};
 
 /// The outcome, the figures before and after, and what became of each finding. Ends in a newline.
@@ -19,16 +19,24 @@ pub fn comparison_text(comparison: &Comparison, style: Style) -> String {
             screen.field(label, &format!("{both}{suffix}"));
         }
     };
-    let peaks = before.peak_bytes.zip(after.peak_bytes).filter(|(before, after)| before != after);
+    let peaks = before.headline_bytes.zip(after.headline_bytes).filter(|(before, after)| before != after);
     let difference = peaks.and_then(|(before, after)| after.checked_signed_diff(before));
     row("verdict", |run| Some(verdict_word(run.verdict).to_owned()), "");
     row("per step", |run| run.bytes_per_step.map(bytes), "");
     row(
         "peak",
-        |run| run.peak_bytes.map(bytes),
+        |run| run.headline_bytes.map(bytes),
         &difference.map_or(String::new(), |by| format!(" ({})", signed_bytes(by))),
     );
     row("steps", |run| run.steps.map(count), "");
+
+    for (mut label, shifts) in [("parts", &comparison.parts), ("modules", &comparison.modules)] {
+        for shift in shifts.iter().take(MOST_SHIFTS) {
+            let both = format!("({} -> {})", bytes(shift.bytes_before), bytes(shift.bytes_after));
+            let pieces = [(Ink::Plain, shift.name.clone()), (Ink::Faint, both)];
+            screen.figure(std::mem::take(&mut label), &shift.difference(), &pieces);
+        }
+    }
 
     for change in &comparison.findings {
         screen.gap();

@@ -11,9 +11,10 @@ use crate::{phrases, stacks};
 pub(super) fn write(screen: &mut Screen, finding: &Finding, verdict: Verdict) {
     let word = phrases::finding_word(finding, verdict);
     let word = finding.rule.as_ref().map_or(word.to_owned(), |rule| format!("{word}[{rule}]"));
-    screen.headline(Ink::Bad, &word, &phrases::headline(finding));
+    let ink = if verdict == Verdict::Healthy { Ink::Unsure } else { Ink::Bad };
+    screen.headline(ink, &word, &phrases::headline(finding));
     if let Some(location) = &finding.location {
-        source(screen, Ink::Bad, location, finding.label.as_deref().unwrap_or_default());
+        source(screen, ink, location, finding.label.as_deref().unwrap_or_default());
     }
     screen.field("where", &phrases::whereabouts(finding).unwrap_or_default());
     held_by(screen, &phrases::hops(finding));
@@ -37,7 +38,7 @@ pub(super) fn write(screen: &mut Screen, finding: &Finding, verdict: Verdict) {
     }
     screen.field("why", &finding.why);
     screen.field("help", &finding.help);
-    if finding.patch.is_some() && finding.rule.is_none() {
+    if finding.patch.is_some() && finding.rule.is_none() && verdict != Verdict::Healthy {
         screen.field("patch", "`leakline fix` shows one, and `leakline fix --verify` tries it.");
     }
 }

@@ -4,6 +4,7 @@ mod comparison;
 mod considered;
 mod finding;
 mod memory;
+mod peak;
 mod screen;
 
 use leakline_report::{Note, Report, Verdict};
@@ -15,8 +16,24 @@ use screen::{Ink, Screen};
 use crate::phrases;
 use crate::text::visible;
 
-/// The whole report, ending in a newline.
+/// The whole report, ending in a newline. It has the peak in short if memory ran out, and otherwise in one line.
 pub fn terminal(report: &Report, style: Style) -> String {
+    write(report, style, false)
+}
+
+/// The same, with all that is known of the peak.
+pub fn terminal_with_peak(report: &Report, style: Style) -> String {
+    write(report, style, true)
+}
+
+/// The peak alone, in full.
+pub(crate) fn peak_text(report: &Report) -> Option<String> {
+    let mut screen = Screen::new(Style::default());
+    peak::write(&mut screen, report, report.at_peak.as_ref()?, true);
+    Some(screen.finish())
+}
+
+fn write(report: &Report, style: Style, shows_peak: bool) -> String {
     let mut screen = Screen::new(style);
     for finding in &report.findings {
         finding::write(&mut screen, finding, report.verdict);
@@ -32,7 +49,7 @@ pub fn terminal(report: &Report, style: Style) -> String {
         if report.findings.is_empty() {
             summary(&mut screen, report);
         }
-        measurements(&mut screen, report);
+        measurements(&mut screen, report, shows_peak);
         if let Some(subjects) = &report.considered {
             considered::write(&mut screen, subjects);
         }
@@ -65,7 +82,7 @@ fn summary(screen: &mut Screen, report: &Report) {
 }
 
 /// What is said once for the whole report. A healthy run is spared the evidence.
-fn measurements(screen: &mut Screen, report: &Report) {
+fn measurements(screen: &mut Screen, report: &Report, shows_peak: bool) {
     let troubled = report.verdict != Verdict::Healthy;
     for (label, text) in report.cleared.iter().filter(|_| troubled).flat_map(phrases::suspects) {
         screen.field(label, &text);
@@ -75,12 +92,21 @@ fn measurements(screen: &mut Screen, report: &Report) {
         screen.field("ledger", &phrases::ledger(&ledger));
     }
     memory::devices(screen, &report.devices);
-    if troubled {
-        memory::peak(screen, &report.peak);
+    let in_section = report.at_peak.as_ref().filter(|peak| shows_peak || peak.ran_out);
+    match &report.at_peak {
+        Some(peak) if in_section.is_none() => peak::line(screen, peak),
+        None if shows_peak && report.peak.is_empty() => {
+            screen.field("at peak", "no tensors were seen, so there is no peak of theirs to explain")
+        }
+        None if troubled || shows_peak => memory::peak(screen, &report.peak),
+        _ => {}
     }
     screen.field("ending", report.ending.as_deref().unwrap_or_default());
     for note in &report.notes {
         screen.field("note", &phrases::note(note));
+    }
+    if let Some(peak) = in_section {
+        peak::write(screen, report, peak, shows_peak);
     }
 }
 

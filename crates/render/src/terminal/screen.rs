@@ -115,6 +115,17 @@ impl Screen {
         }
     }
 
+    /// As `pieces`, behind a column of figures.
+    pub(super) fn figure(&mut self, label: &str, figure: &str, pieces: &[Piece]) {
+        const FIGURE_WIDTH: usize = 8;
+        let mut lead = (if label.is_empty() { String::new() } else { format!("{label}:") }, figure);
+        for row in rows(pieces, self.width - Self::LABEL_WIDTH - FIGURE_WIDTH - 2) {
+            let (label, figure) = std::mem::take(&mut lead);
+            let (label, figure) = (format!("{label:0$}", Self::LABEL_WIDTH), format!("{figure:>FIGURE_WIDTH$}  "));
+            self.spaced(&[(Ink::Strong, &label), (Ink::Plain, &figure)], row);
+        }
+    }
+
     /// One line: `lead`, then the pieces with spaces between them.
     pub(super) fn spaced(&mut self, lead: &[(Ink, &str)], pieces: &[Piece]) {
         let mut line = lead.to_vec();

@@ -1,15 +1,8 @@
-//! A device's totals, what filled it, and its timeline.
+//! A device's totals, and its timeline.
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
-
-use leakline_report::{Device, Series, Share, Timeline};
+use leakline_report::{Device, Series, Timeline};
 
 use super::Subject;
-use crate::analysis::history::NEVER;
-use crate::stacks::{Role, StackId};
-
-const MAX_SHARES: usize = 12;
 
 pub(super) fn device(subject: &Subject) -> Device {
     let history = &subject.analysis.history;
@@ -21,45 +14,6 @@ pub(super) fn device(subject: &Subject) -> Device {
         peak: history.allocated.iter().max().filter(|_| !history.lacks_frees).map(|&peak| peak.max(allocated)),
         ..Device::default()
     }
-}
-
-/// What was alive when memory ran out, or else at its peak.
-pub(super) fn shares(subject: &Subject) -> Vec<Share> {
-    let Subject { analysis, stacks, .. } = subject;
-    let history = &analysis.history;
-    let peak = history.allocated.iter().enumerate().max_by_key(|&(_, bytes)| bytes).map_or(0, |(at, _)| at);
-    let at = analysis.failure.as_ref().map_or(peak, |failure| failure.at);
-    let leaking = analysis.leaking_stacks();
-
-    let mut bytes = BTreeMap::<_, u64>::new();
-    for (stack, size, died) in history.alive_at(at) {
-        let what = match stacks.role(stack) {
-            _ if leaking.contains(&stack) && died == NEVER => "leaked tensors",
-            _ if stack == StackId::UNKNOWN => "tensors with no recorded line",
-            Role::Parameters => "parameters",
-            Role::Optimizer if died == NEVER => "optimizer state",
-            Role::Optimizer => "optimizer temporaries",
-            Role::Backward => "gradients and backward workspace",
-            Role::Forward => "activations",
-            Role::Other => "tensors",
-        };
-        *bytes.entry((what, stacks.line(stack))).or_default() += size;
-    }
-    let mut parts: Vec<_> = bytes.into_iter().collect();
-    parts.sort_by_key(|&(_, bytes)| Reverse(bytes));
-    if parts.len() > MAX_SHARES {
-        let rest = parts.drain(MAX_SHARES - 1..).map(|(_, bytes)| bytes).sum();
-        parts.push((("tensors from other lines", None), rest));
-        parts.sort_by_key(|&(_, bytes)| Reverse(bytes));
-    }
-    let share = |((what, line), bytes): ((&str, Option<_>), u64)| Share {
-        memory: subject.name.clone(),
-        what: what.to_owned(),
-        module: None,
-        location: line.map(|line| stacks.frame_location(line)),
-        bytes,
-    };
-    parts.into_iter().map(share).collect()
 }
 
 pub(super) fn timeline(subject: &Subject) -> Option<Timeline> {

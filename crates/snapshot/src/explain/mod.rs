@@ -6,8 +6,10 @@ mod figures;
 mod leak;
 mod notes;
 mod out_of_memory;
+mod peak;
 pub(crate) mod ranks;
 
+use leakline_peak::Explanation;
 use leakline_report::{Note, Report, Verdict, units};
 
 use crate::analysis::growth::TrendKind;
@@ -53,10 +55,12 @@ impl Subject<'_> {
     fn report(&self) -> Report {
         let Self { name, analysis, .. } = self;
         let figures = figures::device(self);
+        let Explanation { peak, shares, remedies, .. } = peak::explain(self);
+        let peak_bytes = figures.peak.unwrap_or(figures.allocated);
         let mut findings: Vec<_> = analysis.leaks.iter().map(|cause| leak::finding(self, cause)).collect();
         let unexplained = (analysis.failure.as_ref())
             .filter(|failure| !analysis.leaks_explain(failure) && !analysis.may_hide_leak(failure));
-        findings.splice(..0, unexplained.map(|failure| out_of_memory::finding(self, failure)));
+        findings.splice(..0, unexplained.map(|failure| out_of_memory::finding(self, failure, &shares)));
 
         let steps = units::plural(analysis.steps() as u64, "step");
         let (verdict, summary) = match findings.first() {
@@ -79,10 +83,7 @@ impl Subject<'_> {
             None if self.is_in_doubt() => {
                 (Verdict::Inconclusive, format!("{name} rises in the last {steps}, but may be released later"))
             }
-            None => {
-                let peak = units::bytes(figures.peak.unwrap_or(figures.allocated));
-                (Verdict::Healthy, format!("no growth in {steps}; peak {peak}"))
-            }
+            None => (Verdict::Healthy, format!("no growth in {steps}; peak {}", units::bytes(peak_bytes))),
         };
         let ending = analysis.failure.as_ref().map(|failure| {
             format!("{name} ran out of memory when the program asked for {}", units::bytes(failure.shortage.requested))
@@ -94,8 +95,10 @@ impl Subject<'_> {
             ending,
             seconds: self.seconds_between(0, self.device.events.len().saturating_sub(1)),
             step_loop: analysis.main_loop().and_then(|found| self.stacks.location(found.stack)),
-            peak_bytes: Some(figures.peak.unwrap_or(figures.allocated)),
-            peak: figures::shares(self),
+            peak_bytes: Some(peak_bytes),
+            peak: shares,
+            at_peak: Some(peak).filter(|it| it.bytes > 0),
+            remedies,
             devices: vec![figures],
             timelines: figures::timeline(self).into_iter().collect(),
             ..Report::new(verdict, summary)

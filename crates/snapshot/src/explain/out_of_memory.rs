@@ -3,16 +3,16 @@
 use std::fmt::Write;
 
 use leakline_pytorch::shortage::{Cause, Shortage};
-use leakline_report::{Finding, units};
+use leakline_report::{Finding, Share, units};
 
-use super::{Subject, figures};
+use super::Subject;
 use crate::analysis::STEPS_TO_JUDGE;
 use crate::analysis::failure::{Failure, Holes};
 
-pub(super) fn finding(subject: &Subject, Failure { shortage, stack, .. }: &Failure) -> Finding {
+pub(super) fn finding(subject: &Subject, Failure { shortage, stack, .. }: &Failure, shares: &[Share]) -> Finding {
     let mut finding = shortage.finding(&subject.name);
     match shortage.cause() {
-        Cause::StepTooBig | Cause::ModelTooBig => add_largest_part(subject, shortage, &mut finding),
+        Cause::StepTooBig | Cause::ModelTooBig => add_largest_part(subject, shortage, shares, &mut finding),
         Cause::Fragmentation | Cause::PrivatePool | Cause::Cache => add_holes(subject, shortage, &mut finding),
         Cause::Taken | Cause::Elsewhere if shortage.lost_reach() => {
             let earlier = units::bytes(shortage.earlier_reach);
@@ -28,8 +28,8 @@ pub(super) fn finding(subject: &Subject, Failure { shortage, stack, .. }: &Failu
     finding
 }
 
-fn add_largest_part(subject: &Subject, shortage: &Shortage, finding: &mut Finding) {
-    let (shares, why) = (figures::shares(subject), &mut finding.why);
+fn add_largest_part(subject: &Subject, shortage: &Shortage, shares: &[Share], finding: &mut Finding) {
+    let why = &mut finding.why;
     if let Some(top) = shares.first() {
         let place = top.location.as_ref().map(|at| format!(" from {at}")).unwrap_or_default();
         _ = write!(why, " The largest part was {} of {}{place}.", units::bytes(top.bytes), top.what);
@@ -45,7 +45,7 @@ fn add_largest_part(subject: &Subject, shortage: &Shortage, finding: &mut Findin
             units::bytes(shortage.reach())
         );
     }
-    finding.allocated_at = shares.into_iter().find_map(|share| share.location);
+    finding.allocated_at = shares.iter().find_map(|share| share.location.clone());
 }
 
 fn add_holes(subject: &Subject, shortage: &Shortage, finding: &mut Finding) {

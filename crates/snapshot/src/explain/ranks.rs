@@ -52,6 +52,9 @@ fn assign(part: &mut Report, rank: u32) {
     for device in &mut part.devices {
         device.rank = Some(rank);
     }
+    if let Some(peak) = &mut part.at_peak {
+        peak.rank = Some(rank);
+    }
     for share in &mut part.peak {
         share.memory = format!("{} of rank {rank}", share.memory);
     }

@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 
 use leakline_report::Remedy;
-use leakline_report::units::{bytes, count};
+use leakline_report::units::bytes;
 use maud::{Markup, html};
 
 use super::{MOST_ROWS, rows_left_out};
 use crate::html::{prose, sentence};
-use crate::phrases;
+use crate::{peak_phrases, phrases};
 
 pub(super) fn section(remedies: &[Remedy]) -> Markup {
     let mut sorted: Vec<&Remedy> = remedies.iter().collect();
@@ -32,18 +32,9 @@ fn row(remedy: &Remedy) -> Markup {
             div {
                 p { (prose(&sentence(change))) }
                 @if !unnamed.is_empty() { p.quiet { "Modules:" @for path in unnamed { " " code { (path) } } } }
-                @if let Some(batch) = batch(remedy) { p.quiet { (batch) } }
+                @if let Some(batch) = peak_phrases::batch(remedy) { p.quiet { (batch) } }
                 @if let Some(location) = &remedy.location { p.place { (phrases::place(location)) } }
             }
         }
     }
-}
-
-fn batch(remedy: &Remedy) -> Option<String> {
-    let now = remedy.batch.map(|size| format!("The batch size is {} now.", count(size)));
-    let largest = remedy.largest_batch.map(|size| match size {
-        0 => "Even a batch of one may not fit.".to_owned(),
-        _ => format!("The largest that fits is about {}.", count(size)),
-    });
-    now.into_iter().chain(largest).reduce(|now, largest| format!("{now} {largest}"))
 }

@@ -44,7 +44,8 @@ pub(super) fn is_unreadable() -> bool {
 fn tensor_in(value: usize, dimensions_at: usize, read: impl Fn(usize) -> Option<usize>) -> Option<Operand> {
     let tensor = (read(value.wrapping_add(WORD))? as u32 == TENSOR_TAG).then(|| read(value))??;
     let storage = read(tensor.wrapping_add(FIRST_FIELD)).filter(|&storage| storage != 0)?;
-    let (address, fields) = (read(storage.wrapping_add(FIRST_FIELD)).filter(|&data| data != 0)?, tensor + dimensions_at);
+    let (address, fields) =
+        (read(storage.wrapping_add(FIRST_FIELD)).filter(|&data| data != 0)?, tensor + dimensions_at);
     // With more dimensions, the sizes lie elsewhere.
     let dimensions = read(fields).filter(|&count| count <= MOST_DIMENSIONS);
     let mut sizes = [0; MOST_DIMENSIONS];

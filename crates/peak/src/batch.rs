@@ -1,0 +1,102 @@
+//! The size of the batch, and the tensors that grow with it.
+
+use leakline_recording::Phase;
+use leakline_recording::closeup::{Form, Input, Operator, Role, Tensor};
+
+use crate::scene::Scene;
+
+#[derive(Default)]
+pub(crate) struct Batch {
+    /// The first size of the first input that a model reads.
+    pub(crate) size: Option<u64>,
+    /// The stack that made that input, or else the one that called the model.
+    pub(crate) stack: Option<u32>,
+    /// For each tensor.
+    pub(crate) scales: Vec<bool>,
+}
+
+fn shape(tensor: &Tensor) -> Option<&[u64]> {
+    if let Form::Array { shape, .. } = &tensor.form { shape.as_deref() } else { None }
+}
+
+fn is_state(tensor: &Tensor) -> bool {
+    tensor.role.is_some() || tensor.phase == Phase::Parameters
+}
+
+impl Batch {
+    pub(crate) fn of(scene: &Scene<'_>) -> Self {
+        let mut batch = first_input(scene).unwrap_or_default();
+        let tensors = &scene.closeup.tensors;
+        for tensor in tensors {
+            let is_batch = |size| batch.size == Some(size);
+            let starts_with_batch = shape(tensor).and_then(<[u64]>::first).copied().is_some_and(is_batch);
+            let is_fed = |operator: &Operator| {
+                operator.inputs.iter().any(|input| match input.tensor.map(|id| id as usize) {
+                    Some(id) if batch.scales.get(id) == Some(&true) => true,
+                    // A slice of a data set, or an array of NumPy's.
+                    Some(id) => is_batch(input.first_size) && is_data(&tensors[id]),
+                    None => is_batch(input.first_size),
+                })
+            };
+            let scales = match (tensor.phase, scene.origin(tensor).map(|id| scene.operator(id))) {
+                _ if is_state(tensor) => false,
+                (Phase::Optimizer | Phase::Parameters, _) => false,
+                (Phase::Loader, _) => starts_with_batch || batch.size.is_none(),
+                (Phase::Backward, Some(origin)) => is_fed(origin) && !is_like_a_weight(scene, tensor, origin),
+                (Phase::Forward | Phase::Other, Some(origin)) if batch.size.is_some() => {
+                    (starts_with_batch && (origin.inputs.is_empty() || tensor.phase == Phase::Other))
+                        || (is_fed(origin) && !(tensor.form == Form::Raw && is_like_a_weight(scene, tensor, origin)))
+                }
+                // With no operator to go by, it is all that a pass makes and does not keep.
+                (Phase::Backward, None) => scene.closeup.operators.is_empty() && scene.pass_at(tensor.died).is_some(),
+                (Phase::Forward, _) => tensor.form != Form::Raw,
+                (Phase::Other, _) => starts_with_batch,
+            };
+            batch.scales.push(scales);
+        }
+        // What is left of a library's workspace is the same for any batch.
+        for (id, tensor) in scene.tensors().filter(|(_, it)| it.form == Form::Raw) {
+            batch.scales[id] &= tensor.operator.is_some_and(|it| tensor.died < scene.operator(it).end);
+        }
+        batch
+    }
+}
+
+fn is_data(tensor: &Tensor) -> bool {
+    !is_state(tensor) && matches!(tensor.phase, Phase::Loader | Phase::Other)
+}
+
+/// In the worst step if that runs a model, or else in the first that does.
+fn first_input(scene: &Scene<'_>) -> Option<Batch> {
+    let (tensors, step) = (&scene.closeup.tensors, scene.step());
+    let is_input =
+        |input: &&Input| input.first_size > 0 && input.tensor.is_none_or(|id| is_data(&tensors[id as usize]));
+    let in_model = scene.closeup.operators.iter().filter(|it| it.phase == Phase::Forward && it.node.is_none());
+    let mut in_order = in_model.clone().filter(|it| step.contains(&it.start)).chain(in_model);
+    let (operator, input) = in_order.find_map(|operator| Some((operator, operator.inputs.iter().find(is_input)?)))?;
+    let call = scene.calls_around(operator.call).last().and_then(|call| scene.closeup.calls[call as usize].stack);
+    let made = input
+        .tensor
+        .map(|id| &tensors[id as usize])
+        .filter(|it| shape(it).is_some_and(|it| it.first() == Some(&input.first_size)));
+    Some(Batch { size: Some(input.first_size), stack: made.and_then(|it| it.stack).or(call), scales: Vec::new() })
+}
+
+/// Whether it has the shape of a weight that the operator read, as that one's gradient does, or a copy in another layout.
+fn is_like_a_weight(scene: &Scene<'_>, tensor: &Tensor, operator: &Operator) -> bool {
+    let sorted = |shape: &[u64]| {
+        let mut sizes = shape.to_vec();
+        sizes.sort_unstable();
+        sizes
+    };
+    let read = operator.inputs.iter().filter_map(|input| Some((input, &scene.closeup.tensors[input.tensor? as usize])));
+    read.filter(|(_, it)| it.role == Some(Role::Parameter) || it.phase == Phase::Parameters).any(|(input, weight)| {
+        let is_whole =
+            |it: &&[u64]| it.iter().try_fold(1u64, |all, &size| all.checked_mul(size)) == Some(input.elements);
+        match (shape(tensor), shape(weight).filter(is_whole)) {
+            (Some(own), Some(weights)) => sorted(own) == sorted(weights),
+            (Some(own), None) => is_whole(&own),
+            (None, _) => tensor.bytes == weight.bytes,
+        }
+    })
+}

@@ -1,0 +1,116 @@
+//! Explains a peak: a pure function from a close-up to a report's parts. A run and a snapshot both go through it.
+//!
+//! `scene` works out what happened, `parts` what each tensor is, `views` sums them up, and each of the `remedies` replays the
+//! close-up with some tensors shrunk, shortened or left out.
+
+mod batch;
+mod holdings;
+mod modules;
+mod parts;
+mod remedies;
+mod replay;
+mod scene;
+mod sites;
+mod unwritten;
+mod views;
+
+use leakline_recording::closeup::Refused;
+use leakline_recording::{Closeup, Frame, Memory, Site};
+use leakline_report::{Location, Peak, Remedy, Share};
+
+pub use holdings::{Held, Hold, Holding};
+
+use crate::scene::Scene;
+
+/// What is known besides the close-up.
+pub struct Setting<'a> {
+    /// None for the host.
+    pub device: Option<u8>,
+    /// As the report names that memory.
+    pub memory: String,
+    /// In order.
+    pub steps: Vec<StepStart>,
+    /// The request at which memory ran out.
+    pub refusal: Option<Refused>,
+    /// Whether the program ended for lack of memory, so that what a step had still to do is unknown.
+    pub ran_out: bool,
+    /// Whether it got no further than building a model.
+    pub is_building: bool,
+    pub room: Option<Room>,
+    /// The most that tensors can have had in use, whatever their sizes.
+    pub most_bytes: Option<u64>,
+    pub holdings: &'a [Holding],
+    pub locate: Box<dyn Fn(&Frame) -> Location + 'a>,
+}
+
+/// What there is for tensors with their allocator's slack, and what those took of it.
+#[derive(Clone, Copy)]
+pub struct Room {
+    pub bytes: u64,
+    pub taken: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct StepStart {
+    pub at: u32,
+    pub number: u64,
+}
+
+/// Its figures are of tensors alone. The caller adds what else was in that memory.
+pub struct Explanation {
+    pub peak: Peak,
+    /// Largest first, as the remedies are.
+    pub shares: Vec<Share>,
+    pub remedies: Vec<Remedy>,
+    /// One for each of the holdings.
+    pub held: Vec<Held>,
+    /// On the host: the most that operators had taken for their own use on top of the peak.
+    pub workspace: u64,
+    /// What was left out of the peak, for `Setting::most_bytes`.
+    pub unwritten: u64,
+}
+
+impl Setting<'_> {
+    fn has(&self, memory: Memory) -> bool {
+        match (self.device, memory) {
+            (device, Memory::Device(index)) => device == Some(index),
+            (None, Memory::Tensor | Memory::Shared | Memory::Pinned) => true,
+            _ => false,
+        }
+    }
+}
+
+pub fn explain(closeup: &Closeup, setting: &Setting<'_>) -> Explanation {
+    explain_scene(Scene::new(closeup, setting))
+}
+
+/// For a peak of which only the sites are known. An `earlier` close-up tells what their lasting tensors are.
+pub fn explain_sites(sites: &[Site], earlier: Option<&Closeup>, setting: &Setting<'_>) -> Explanation {
+    let (closeup, known_parts) = sites::as_closeup(sites, earlier, setting);
+    let mut scene = Scene::new(&closeup, setting);
+    scene.parts.iter_mut().zip(known_parts).for_each(|(part, known)| *part = known.unwrap_or(*part));
+    explain_scene(scene)
+}
+
+fn explain_scene(mut scene: Scene<'_>) -> Explanation {
+    let workspace = scene.workspace();
+    let unwritten = scene.setting.most_bytes.map_or(0, |most| unwritten::leave_out(&mut scene, most));
+    let scene = &scene;
+    let claims = holdings::claims(scene);
+    let (peak, shares) = views::of(scene, &claims);
+    Explanation {
+        remedies: remedies::of(scene),
+        held: holdings::weigh(scene, &claims),
+        workspace,
+        unwritten,
+        peak,
+        shares,
+    }
+}
+
+/// Whether a saving is worth a reader's time.
+pub fn is_worth_it(saving: u64, tensor_bytes: u64) -> bool {
+    const LEAST_BYTES: u64 = 256 << 10;
+    const LEAST_SHARE: u64 = 20;
+    saving >= LEAST_BYTES.max(tensor_bytes / LEAST_SHARE)
+}

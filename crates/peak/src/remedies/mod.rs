@@ -1,0 +1,64 @@
+//! Changes that would lower the peak. Each replays the close-up as the change would have made it.
+
+mod checkpointing;
+mod half_batch;
+mod no_grad;
+mod optimizer;
+mod precision;
+
+use leakline_recording::Phase;
+use leakline_recording::closeup::BEFORE;
+use leakline_report::Remedy;
+
+use crate::parts::Part;
+use crate::replay::{self, Life};
+use crate::scene::Scene;
+
+/// Largest first.
+pub(crate) fn of(scene: &Scene<'_>) -> Vec<Remedy> {
+    let by_operators = || [checkpointing::remedy(scene), precision::remedy(scene), no_grad::remedy(scene)];
+    let mut all: Vec<Remedy> = (sees_operators(scene).then(by_operators).into_iter().flatten())
+        .chain([half_batch::remedy(scene), optimizer::lighter(scene), optimizer::one_at_a_time(scene)])
+        .flatten()
+        .filter(|remedy| crate::is_worth_it(remedy.saves_bytes, scene.peak.bytes))
+        .collect();
+    all.sort_by_key(|remedy| std::cmp::Reverse(remedy.saves_bytes));
+    all
+}
+
+/// A close-up may begin in the middle of a forward pass. Where a whole step follows, that is the one to judge by.
+fn judged_from(scene: &Scene<'_>) -> u32 {
+    let was_begun = scene.tensors().any(|(id, it)| it.born == BEFORE && scene.parts[id] == Part::Activations);
+    let whole = scene.setting.steps.iter().map(|step| step.at).find(|&at| at > BEFORE && was_begun);
+    let is_like_the_worst =
+        |&at: &u32| replay::highest(&scene.lives, &(at..=scene.end)).bytes * 10 >= scene.peak.bytes * 9;
+    whole.filter(is_like_the_worst).unwrap_or(BEFORE)
+}
+
+fn peak_of(scene: &Scene<'_>, lives: &[Life]) -> u64 {
+    replay::highest(lives, &(judged_from(scene)..=scene.end)).bytes
+}
+
+pub(crate) fn saving(scene: &Scene<'_>, lives: &[Life]) -> u64 {
+    peak_of(scene, &scene.lives).saturating_sub(peak_of(scene, lives))
+}
+
+/// Compiled code allocates past the dispatcher, and a snapshot has no operators at all.
+fn sees_operators(scene: &Scene<'_>) -> bool {
+    let made = scene.tensors().filter(|(_, it)| it.phase == Phase::Forward && it.born != BEFORE);
+    let (seen, all) =
+        made.fold((0, 0), |(seen, all), (_, it)| (seen + it.operator.map_or(0, |_| it.bytes), all + it.bytes));
+    seen > all / 10 * 8
+}
+
+/// The stack that made the worst step's first call of a model, or else the first of all.
+fn model_call(scene: &Scene<'_>) -> Option<u32> {
+    let outermost = scene.closeup.calls.iter().zip(&scene.calls).filter(|(call, _)| call.parent.is_none());
+    let step = scene.step();
+    outermost.clone().filter(|(_, span)| step.contains(&span.start)).chain(outermost).next()?.0.stack
+}
+
+fn remedy(name: &str, scene: &Scene<'_>, lives: &[Life], stack: Option<u32>, change: impl Into<String>) -> Remedy {
+    let (saves_bytes, location) = (saving(scene, lives), scene.line(stack));
+    Remedy { name: name.to_owned(), saves_bytes, location, change: change.into(), ..Remedy::default() }
+}
