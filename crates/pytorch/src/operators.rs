@@ -1,7 +1,5 @@
 //! What is known of PyTorch's operators, by their names.
 
-/// The engine announces each of autograd's nodes with this before its name.
-pub const NODE_PREFIX: &str = "autograd::engine::evaluate_function: ";
 /// The node that gives a parameter its gradient.
 pub const ACCUMULATES: &str = "torch::autograd::AccumulateGrad";
 

@@ -151,10 +151,8 @@ pub enum OperatorEvent<'a> {
         depth: u32,
         next_node: u64,
     },
-    NodeStarts {
-        name: &'a str,
-        number: Option<u64>,
-    },
+    NodeStarts { name: &'a str },
+    NodeRuns { number: u64 },
     NodeEnds,
 }
 

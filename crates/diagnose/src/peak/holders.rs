@@ -29,7 +29,8 @@ pub(super) struct Told {
 pub(crate) fn among<'a>(process: &'a Probed, tracks: &Tracks<'_>, all: &[Judged<'_>]) -> Vec<Holder<'a>> {
     let of = |judged: &Judged<'_>| {
         let holder = judged.track.holder;
-        let gathers = (holder.chained || holder.kind == HolderKind::Collection) && !holder.is_new;
+        let gathers = judged.track.sightings().any(|(_, it)| it.chained || (it.kind == HolderKind::Collection && !it.is_new));
+        let has_graphs = judged.track.sightings().any(|(_, it)| it.saved_growth > it.growth / 2 && it.saved_growth > 0);
         let hold = match judged.assessment.outcome {
             // It may have grown on since it was last weighed.
             Outcome::Leak => {
@@ -42,8 +43,9 @@ pub(crate) fn among<'a>(process: &'a Probed, tracks: &Tracks<'_>, all: &[Judged<
             Finding { kind: judged.kind, memory: Some(process.name_of(judged.space)), ..Finding::default() };
         words::held::place(process, judged.track, &holder.path, &mut finding);
         words::held::prove(tracks, judged, &mut finding);
+        finding.kind = if has_graphs { Kind::Graph } else { finding.kind };
         let sites = judged.track.sightings().filter_map(|(_, holder)| Some(holder.allocated.as_ref()?.id)).collect();
-        let holding = Holding { sites, has_graphs: holder.saved_growth > holder.growth / 2, hold };
+        let holding = Holding { sites, has_graphs, hold };
         Some(Holder { process, holding, finding, name: holder.path.name() })
     };
     all.iter().filter_map(of).collect()

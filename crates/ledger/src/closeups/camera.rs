@@ -46,15 +46,22 @@ fn is_whole(operand: &Operand) -> bool {
 }
 
 impl Camera {
-    /// `blocks` are the tensors that are alive. One that has the address, site and size of an earlier one is like it.
+    /// `blocks` are the tensors that are alive. One that has the address, site and size of an earlier one is that one.
     pub(super) fn begin(&mut self, micros: u64, blocks: &[(usize, Block)], describe: impl Fn(u32) -> Site) {
         let Closeup { tensors: earlier, modules, stacks, frames, names, .. } = std::mem::take(&mut self.closeup);
         self.closeup = Closeup { micros, modules, stacks, frames, names, ..Closeup::default() };
         let (were_live, mut by_site) = (std::mem::take(&mut self.live), FxHashMap::default());
         self.threads.clear();
+        // What a site keeps at each step is like what it kept before, unless that came from several modules.
+        let mut kept = FxHashMap::<_, Option<&Tensor>>::default();
+        for tensor in were_live.values().map(|&id| &earlier[id as usize]) {
+            let like = kept.entry((tensor.site, tensor.bytes)).or_insert(Some(tensor));
+            like.take_if(|like| like.module != tensor.module || tensor.role.is_some());
+        }
         for &(address, Block { bytes, site, .. }) in blocks {
             let known = were_live.get(&address).map(|&id| &earlier[id as usize]);
-            let like = known.filter(|it| (it.site, it.bytes) == (Some(site), bytes)).unwrap_or_else(|| {
+            let known = known.filter(|it| (it.site, it.bytes) == (Some(site), bytes));
+            let like = known.or_else(|| *kept.get(&(Some(site), bytes))?).unwrap_or_else(|| {
                 by_site.entry(site).or_insert_with(|| {
                     let Site { stack, memory, phase, .. } = describe(site);
                     let link = |outer, frame| Some(self.places.link(outer, frame, &mut self.closeup));
@@ -168,7 +175,17 @@ impl Camera {
                     (operator.end, operator.made_nodes.end) = (end, next_node);
                 }
             }
-            OperatorEvent::NodeStarts { name, number } => self.node_starts(name, number, codes),
+            OperatorEvent::NodeStarts { name } => {
+                let (name, stack) = (self.places.name(name, &mut self.closeup), self.whereabouts(codes).stack);
+                let node = Node { name, stack, start: self.now(), end: NEVER, number: None };
+                let id = push(&mut self.closeup.nodes, node);
+                self.thread().nodes.push(id);
+            }
+            OperatorEvent::NodeRuns { number } => {
+                if let Some(&id) = self.thread().nodes.last() {
+                    self.closeup.nodes[id as usize].number.get_or_insert(number);
+                }
+            }
             OperatorEvent::NodeEnds => {
                 if let Some(id) = self.thread().nodes.pop() {
                     self.closeup.nodes[id as usize].end = self.now();
@@ -219,19 +236,5 @@ impl Camera {
                 tensor.form = form_of(output, is_result || was_result);
             }
         }
-    }
-
-    /// The engine announces a node, and then the node announces itself.
-    fn node_starts(&mut self, name: &str, number: Option<u64>, codes: &mut Codes) {
-        let outer = self.thread().nodes.last().copied();
-        let id = match (name.strip_prefix(operators::NODE_PREFIX), outer) {
-            (None, Some(announced)) => announced,
-            (bare, _) => {
-                let name = self.places.name(bare.unwrap_or(name), &mut self.closeup);
-                let node = Node { name, stack: self.whereabouts(codes).stack, start: self.now(), end: NEVER, number };
-                push(&mut self.closeup.nodes, node)
-            }
-        };
-        self.thread().nodes.push(id);
     }
 }

@@ -79,7 +79,8 @@ impl Ledger {
             }
         }
         self.closeups.camera.born(address, block, memory, &mut self.codes);
-        self.awaits_observer = !self.stacks.current.context().sealed;
+        let context = self.stacks.current.context();
+        self.awaits_observer = !context.sealed || matches!(context.phase, Phase::Loader | Phase::Optimizer);
         // The kernel gives no warning before it kills.
         if self.closeups.plan.reaches(level) && self.read_limits(micros()).is_some_and(|room| room < level.host) {
             self.gauge(micros(), false);

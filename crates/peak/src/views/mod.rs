@@ -123,7 +123,7 @@ fn largest_tensors(scene: &Scene<'_>, items: &[Item<'_>]) -> Vec<LargeTensor> {
         (item.what, item.bytes, shape, dtype, made.unwrap_or_default(), item.module.map(|it| scene.modules.folded(it)))
     });
     let is_one_tensor = scene.closeup.end > 0;
-    let large = alike.into_iter().take(MOST_TENSORS).filter(|_| is_one_tensor);
+    let large = alike.into_iter().take(MOST_TENSORS).filter(|(_, sum)| is_one_tensor && sum.bytes > scene.peak.bytes / 100);
     large
         .map(|((what, bytes, shape, dtype, (operator, location), module), sum)| LargeTensor {
             what: what.to_owned(),

@@ -23,6 +23,9 @@ static NEXT_NODE: Real = Real::named(c"_ZN2at15sequence_number4peekEv");
 pub(super) static FUNCTIONS: [&Real; 6] =
     [&ADD, &REMOVE, &NAME, &NEXT_NODE, &values::INPUT_COUNT, &values::OUTPUT_COUNT];
 
+/// The engine announces its work on each node as an operator, with this before the name. The node then gives its number.
+const NODE_PREFIX: &str = "autograd::engine::evaluate_function: ";
+
 static WANTED: AtomicBool = AtomicBool::new(false);
 
 /// The result, a `unique_ptr` that stays empty, is built in a place that the caller gives.
@@ -33,7 +36,7 @@ type End = unsafe extern "C" fn(usize, usize);
 #[repr(C)]
 struct Observer {
     start: Start,
-    end: End,
+    end: Option<End>,
     sampling: f64,
     scopes: [bool; 10],
     needs_inputs: bool,
@@ -72,9 +75,9 @@ pub fn follow() {
     // SAFETY: this is the signature that the mangled name spells, and the observers' code is never unloaded.
     let add = |observer: Observer| unsafe { ADD.get::<unsafe extern "C" fn(Observer) -> u64>()(observer) };
     ADDED.set(Some(Added {
-        operators: add(observer(operator_starts, operator_ends, OPERATORS, true)),
+        operators: add(observer(operator_starts, Some(operator_ends as End), OPERATORS, true)),
         // A node keeps the inputs that it shows until it is done, and autograd would then copy each gradient.
-        nodes: add(observer(node_starts, node_ends, NODES, false)),
+        nodes: add(observer(node_starts, None, NODES, false)),
     }));
     IS_IN_PLACE.set(true);
 }
@@ -112,6 +115,12 @@ fn is_operator(name: &str) -> bool {
     name.contains("::")
 }
 
+fn tell(event: OperatorEvent<'_>) {
+    if is_wanted() {
+        listener::tell(|it| it.operator(event));
+    }
+}
+
 fn next_node() -> u64 {
     // SAFETY: this only reads the thread's counter.
     unsafe { NEXT_NODE.get::<unsafe extern "C" fn() -> u64>()() }
@@ -124,13 +133,15 @@ unsafe extern "C" fn operator_starts(context: *mut usize, call: usize) -> *mut u
         (name_of(call), Call::at(call))
     };
     IS_IN_PLACE.set(true);
-    if is_operator(name) {
+    if let Some(name) = name.strip_prefix(NODE_PREFIX) {
+        NODE_DEPTH.set(NODE_DEPTH.get() + 1);
+        tell(OperatorEvent::NodeStarts { name });
+    } else if is_operator(name) {
         let depth = OPERATOR_DEPTH.replace(OPERATOR_DEPTH.get() + 1);
-        let tell = |event| listener::tell(|it| it.operator(event));
         match depth {
             0 if !is_wanted() => take_out(),
-            0 => _ = tell(OperatorEvent::Starts { name, inputs: &call.inputs(name), next_node: next_node() }),
-            1 if is_wanted() => _ = tell(OperatorEvent::Delegates { name }),
+            0 => tell(OperatorEvent::Starts { name, inputs: &call.inputs(name), next_node: next_node() }),
+            1 => tell(OperatorEvent::Delegates { name }),
             _ => {}
         }
     }
@@ -140,31 +151,24 @@ unsafe extern "C" fn operator_starts(context: *mut usize, call: usize) -> *mut u
 unsafe extern "C" fn operator_ends(call: usize, _context: usize) {
     // SAFETY: PyTorch passes the call that ends.
     let (name, call) = unsafe { (name_of(call), Call::at(call)) };
-    if is_operator(name) {
+    if name.starts_with(NODE_PREFIX) {
+        NODE_DEPTH.set(NODE_DEPTH.get().saturating_sub(1));
+        tell(OperatorEvent::NodeEnds);
+    } else if is_operator(name) {
         OPERATOR_DEPTH.set(OPERATOR_DEPTH.get().saturating_sub(1));
         if is_wanted() {
             let (outputs, depth) = (&call.outputs(), OPERATOR_DEPTH.get());
-            listener::tell(|it| it.operator(OperatorEvent::Ends { name, outputs, depth, next_node: next_node() }));
+            tell(OperatorEvent::Ends { name, outputs, depth, next_node: next_node() });
         }
     }
 }
 
 unsafe extern "C" fn node_starts(context: *mut usize, call: usize) -> *mut usize {
     // SAFETY: as in `operator_starts`.
-    let (name, call) = unsafe {
+    let call = unsafe {
         context.write(0);
-        (name_of(call), Call::at(call))
+        Call::at(call)
     };
-    NODE_DEPTH.set(NODE_DEPTH.get() + 1);
-    if is_wanted() {
-        listener::tell(|it| it.operator(OperatorEvent::NodeStarts { name, number: call.node_number() }));
-    }
+    call.node_number().into_iter().for_each(|number| tell(OperatorEvent::NodeRuns { number }));
     context
-}
-
-unsafe extern "C" fn node_ends(_call: usize, _context: usize) {
-    NODE_DEPTH.set(NODE_DEPTH.get().saturating_sub(1));
-    if is_wanted() {
-        listener::tell(|it| it.operator(OperatorEvent::NodeEnds));
-    }
 }
