@@ -6,6 +6,7 @@ With `--measure` it prints the peak by PyTorch's own count: MemTracker's on the 
 import argparse
 import contextlib
 import json
+import os
 from collections.abc import Callable
 
 import torch
@@ -100,6 +101,8 @@ def main() -> None:
     arguments = parser.parse_args()
     remedy, trains = arguments.remedy, arguments.work != "evaluate"
     torch.manual_seed(0)
+    # The stand-in for CUDA has no cuDNN.
+    torch.backends.cudnn.enabled = os.path.exists("/dev/nvidiactl")
     torch.set_default_device(arguments.device)
     model, loss_of_batch = build(arguments.model, arguments.size // (2 if remedy == "half-batch" else 1))
     model.train(trains)
@@ -112,7 +115,8 @@ def main() -> None:
     tracker = tracker_for(model, optimizer) if arguments.measure and arguments.device == "cpu" else None
     torch.set_grad_enabled(remedy != "no-grad")
     with tracker or contextlib.nullcontext():
-        for _ in range(STEPS):
+        # Where no backward pass follows, MemTracker keeps each step's graph alive.
+        for _ in range(1 if tracker and not trains else STEPS):
             with torch.autocast(arguments.device, torch.bfloat16, enabled=remedy == "mixed-precision"):
                 loss = loss_of_batch()
             if trains:

@@ -65,9 +65,12 @@ pub(crate) fn fix(arguments: &Arguments, installation: &Installation) -> Result<
         ensure!(!outcome.has_failed, check::NOTHING_CHECKED);
         (outcome.report, PathBuf::from("."))
     };
-    report.findings.iter().try_for_each(|finding| patches::ensure_unchanged(finding, &root))?;
-    let plan = leakline_patch::plan(&report.findings, &root);
-    describe(&report.findings, &plan);
+    // Verifying shows that growth has gone, and what is held for nothing does not grow.
+    let held = report.at_peak.as_ref().filter(|_| report.findings.is_empty() && !arguments.verify);
+    let findings = held.map_or(&report.findings, |peak| &peak.held_for_nothing);
+    findings.iter().try_for_each(|finding| patches::ensure_unchanged(finding, &root))?;
+    let plan = leakline_patch::plan(findings, &root);
+    describe(findings, &plan);
     let diff = plan.diff();
     // A patch that is piped must keep every byte; on a terminal, control characters must not act.
     show(if std::io::stdout().is_terminal() { output::visible_lines(&diff).into_bytes() } else { plan.exact_diff() })?;

@@ -269,6 +269,12 @@ impl Stack {
                     let turned = self.own_loops(depth).iter().rfind(|it| it.call.is_none() && encloses(&it.span));
                     return (depth, turned.map(|it| self.outermost_turned(it, frame)));
                 }
+                // Native code calls a library's helper twice from one place, as `zip` does the `__iter__` of two lists of layers.
+                let Function { third_party, runs_module, landmark, .. } = codes[level.code];
+                if level.context.in_forward && third_party && !runs_module && landmark == Landmark::None && !in_operator
+                {
+                    return (depth, None);
+                }
                 let own_calls = || self.own_loops(depth).first().filter(|it| it.call.is_some()).map(|it| it.id);
                 return (
                     depth,

@@ -15,10 +15,6 @@ pub(crate) struct Batch {
     pub(crate) scales: Vec<bool>,
 }
 
-fn shape(tensor: &Tensor) -> Option<&[u64]> {
-    if let Form::Array { shape, .. } = &tensor.form { shape.as_deref() } else { None }
-}
-
 fn is_state(tensor: &Tensor) -> bool {
     tensor.role.is_some() || tensor.phase == Phase::Parameters
 }
@@ -29,7 +25,7 @@ impl Batch {
         let tensors = &scene.closeup.tensors;
         for tensor in tensors {
             let is_batch = |size| batch.size == Some(size);
-            let starts_with_batch = shape(tensor).and_then(<[u64]>::first).copied().is_some_and(is_batch);
+            let starts_with_batch = tensor.form.shape().and_then(<[u64]>::first).copied().is_some_and(is_batch);
             let is_fed = |operator: &Operator| {
                 operator.inputs.iter().any(|input| match input.tensor.map(|id| id as usize) {
                     Some(id) if batch.scales.get(id) == Some(&true) => true,
@@ -49,14 +45,16 @@ impl Batch {
                 }
                 // With no operator to go by, it is all that a pass makes and does not keep.
                 (Phase::Backward, None) => scene.closeup.operators.is_empty() && scene.pass_at(tensor.died).is_some(),
-                (Phase::Forward, _) => tensor.form != Form::Raw,
+                (Phase::Forward, _) => true,
                 (Phase::Other, _) => starts_with_batch,
             };
             batch.scales.push(scales);
         }
-        // What is left of a library's workspace is the same for any batch.
-        for (id, tensor) in scene.tensors().filter(|(_, it)| it.form == Form::Raw) {
-            batch.scales[id] &= tensor.operator.is_some_and(|it| tensor.died < scene.operator(it).end);
+        // A library may be given its workspace for good, and an operator may have room for one sample at a time.
+        for (id, tensor) in scene.tensors().filter(|(_, it)| it.form.is_workspace()) {
+            let is_brief = tensor.operator.is_some_and(|it| tensor.died < scene.operator(it).end);
+            batch.scales[id] &=
+                is_brief && tensor.form.shape().is_none_or(|shape| shape.first().copied() == batch.size);
         }
         batch
     }
@@ -78,7 +76,7 @@ fn first_input(scene: &Scene<'_>) -> Option<Batch> {
     let made = input
         .tensor
         .map(|id| &tensors[id as usize])
-        .filter(|it| shape(it).is_some_and(|it| it.first() == Some(&input.first_size)));
+        .filter(|it| it.form.shape().is_some_and(|it| it.first() == Some(&input.first_size)));
     Some(Batch { size: Some(input.first_size), stack: made.and_then(|it| it.stack).or(call), scales: Vec::new() })
 }
 
@@ -93,7 +91,7 @@ fn is_like_a_weight(scene: &Scene<'_>, tensor: &Tensor, operator: &Operator) -> 
     read.filter(|(_, it)| it.role == Some(Role::Parameter) || it.phase == Phase::Parameters).any(|(input, weight)| {
         let is_whole =
             |it: &&[u64]| it.iter().try_fold(1u64, |all, &size| all.checked_mul(size)) == Some(input.elements);
-        match (shape(tensor), shape(weight).filter(is_whole)) {
+        match (tensor.form.shape(), weight.form.shape().filter(is_whole)) {
             (Some(own), Some(weights)) => sorted(own) == sorted(weights),
             (Some(own), None) => is_whole(&own),
             (None, _) => tensor.bytes == weight.bytes,

@@ -66,6 +66,8 @@ pub struct Explanation {
     pub held: Vec<Held>,
     /// On the host: the most that operators had taken for their own use on top of the peak.
     pub workspace: u64,
+    /// Whether the worst step, or one like it, was seen from its start.
+    pub is_whole: bool,
     /// What was left out of the peak, for `Setting::most_bytes`.
     pub unwritten: u64,
 }
@@ -103,6 +105,7 @@ fn explain_scene(mut scene: Scene<'_>) -> Explanation {
         held: holdings::weigh(scene, &claims),
         workspace,
         unwritten,
+        is_whole: scene.whole_from.is_some(),
         peak,
         shares,
     }

@@ -52,7 +52,8 @@ pub(crate) fn of(scene: &Scene<'_>) -> Vec<Part> {
     let forward: Vec<u32> = forward.map(|(_, it)| it.born).collect();
     let part = |(id, tensor): (usize, &Tensor)| {
         let (died, operator) = (scene.lives[id].died, tensor.operator.map(|it| scene.operator(it)));
-        let is_brief = operator.is_some_and(|it| died < it.end || it.end > scene.end && tensor.form == Form::Raw);
+        let is_cut_short = operator.is_some_and(|it| it.end > scene.end);
+        let is_brief = operator.is_some_and(|it| died < it.end || (is_cut_short && tensor.form == Form::Raw));
         let next_forward =
             forward.get(forward.partition_point(|&born| born <= tensor.born)).filter(|&&at| at <= scene.end);
         let innermost = scene.frames(tensor.stack).next();
@@ -63,7 +64,7 @@ pub(crate) fn of(scene: &Scene<'_>) -> Vec<Part> {
             _ if innermost.is_some_and(|it| frames::gathers_parameter(&it.file, &it.function)) => Part::Parameters,
             _ if is_brief => Part::Temporaries,
             // The workspace that cuBLAS is given for good.
-            _ if tensor.form == Form::Raw && died == NEVER => Part::Other,
+            _ if tensor.form.is_workspace() && died == NEVER && !is_cut_short => Part::Other,
             (_, Phase::Parameters) => Part::Parameters,
             _ if scene.setting.is_building => Part::Parameters,
             (_, Phase::Optimizer) => match next_forward {

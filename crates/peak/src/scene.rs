@@ -2,7 +2,7 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use leakline_recording::closeup::{BEFORE, Form, NEVER, Operator, Tensor};
+use leakline_recording::closeup::{BEFORE, NEVER, Operator, Tensor};
 use leakline_recording::{Closeup, Frame, Phase};
 use leakline_report::Location;
 
@@ -32,6 +32,8 @@ pub(crate) struct Scene<'a> {
     pub(crate) modules: Modules,
     pub(crate) batch: Batch,
     pub(crate) peak: Moment,
+    /// From when on each step was seen from its start. None unless one of those is like the worst.
+    pub(crate) whole_from: Option<u32>,
 }
 
 fn widen(span: &mut Option<Range<u32>>, other: Range<u32>) {
@@ -61,6 +63,7 @@ impl<'a> Scene<'a> {
             calls: calls(closeup),
             passes: passes(closeup),
             modules: Modules::of(closeup),
+            whole_from: None,
             parts: Vec::new(),
             batch: Batch::default(),
             closeup,
@@ -73,7 +76,26 @@ impl<'a> Scene<'a> {
         };
         scene.batch = Batch::of(&scene);
         scene.parts = parts::of(&scene);
+        scene.whole_from = scene.first_whole_step();
         scene
+    }
+
+    /// A close-up may begin in the middle of a step, and then has not seen how the activations so far were made.
+    fn first_whole_step(&self) -> Option<u32> {
+        let tenth = self.peak.bytes / 10;
+        let next = self.setting.steps.iter().map(|step| step.at).find(|&at| at > BEFORE);
+        let is_in_use =
+            |id: usize| self.pass_at(self.lives[id].died).is_some() || (self.setting.ran_out && next.is_none());
+        let missed = self
+            .tensors()
+            .filter(|&(id, it)| it.born == BEFORE && self.parts[id] == Part::Activations && is_in_use(id));
+        let first = self.closeup.tensors.iter().find(|it| it.born != BEFORE).map(|it| it.phase);
+        if missed.map(|(id, _)| self.lives[id].bytes).sum::<u64>() <= tenth
+            && !matches!(first, Some(Phase::Backward | Phase::Optimizer))
+        {
+            return Some(BEFORE);
+        }
+        next.filter(|&at| replay::highest(&self.lives, &(at..=self.end)).bytes + tenth >= self.peak.bytes)
     }
 
     /// Each with its position.
@@ -177,8 +199,7 @@ impl<'a> Scene<'a> {
 
 /// Whether an operator took it for its own use, and gave it back before it returned.
 fn is_workspace(closeup: &Closeup, tensor: &Tensor) -> bool {
-    let is_result = matches!(tensor.form, Form::Array { is_result: true, .. });
-    !is_result && tensor.operator.is_some_and(|id| tensor.died < closeup.operators[id as usize].end)
+    tensor.form.is_workspace() && tensor.operator.is_some_and(|id| tensor.died < closeup.operators[id as usize].end)
 }
 
 /// Each thread numbers its nodes from zero, so a number's maker is the last to have made it.

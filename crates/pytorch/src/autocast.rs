@@ -10,6 +10,8 @@ pub enum Policy {
     Widens,
     /// It takes 16 bits as they are, and gives `float32`.
     WidensResult,
+    /// It works in the type of its first input, and casts what it has then to `float32`.
+    WidensLast,
     /// Its result has the type of its first input, whatever that of its weights.
     FollowsFirst,
     /// Its result has the widest type of its inputs.
@@ -36,6 +38,7 @@ pub fn policy(operator: &str, is_on_device: bool) -> Policy {
         () if is_in(LOWERED) => Policy::Lowers,
         () if is_in(WIDENED) || is_in(if is_on_device { WIDENED_ON_DEVICE } else { WIDENED_ON_HOST }) => Policy::Widens,
         () if is_on_device && is_in(WIDER_RESULT_ON_DEVICE) => Policy::WidensResult,
+        () if is_in("cross_entropy_loss") => Policy::WidensLast,
         () if is_in(NORMALISING) => Policy::FollowsFirst,
         () => Policy::Promotes,
     }

@@ -22,3 +22,8 @@ pub fn makes_state(name: &str) -> bool {
 pub fn is_foreach(name: &str) -> bool {
     bare(name).starts_with("_foreach_")
 }
+
+/// Whether it is `.to()`, or one of its kin such as `.float()`.
+pub fn converts(name: &str) -> bool {
+    bare(name) == "to"
+}

@@ -68,6 +68,17 @@ pub enum Form {
     },
 }
 
+impl Form {
+    /// Whether an operator took it for its own use, and never handed it on.
+    pub fn is_workspace(&self) -> bool {
+        matches!(self, Self::Raw | Self::Array { is_result: false, .. })
+    }
+
+    pub fn shape(&self) -> Option<&[u64]> {
+        if let Self::Array { shape, .. } = self { shape.as_deref() } else { None }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
     Parameter,

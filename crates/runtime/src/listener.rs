@@ -151,8 +151,12 @@ pub enum OperatorEvent<'a> {
         depth: u32,
         next_node: u64,
     },
-    NodeStarts { name: &'a str },
-    NodeRuns { number: u64 },
+    NodeStarts {
+        name: &'a str,
+    },
+    NodeRuns {
+        number: u64,
+    },
     NodeEnds,
 }
 

@@ -1,7 +1,7 @@
 //! When to take a close-up, and whether it is worth keeping.
 //!
 //! A step with a higher peak shows itself early, by a tensor that is larger than any that its line has made, or else as it
-//! passes the old peak. Either begins a close-up, which lasts to the end of the next step.
+//! passes the old peak. Either of those, or a new loop that runs a model, begins a close-up, which lasts to the end of the next step.
 
 /// A close-up ends after this many events. Until a model runs it may be of no use, and ends sooner.
 const MOST_EVENTS: u32 = 400_000;
@@ -12,7 +12,7 @@ const MOST_TENSORS: usize = 100_000;
 const FIRST_TURNS: u64 = 3;
 /// A smaller tensor says little of its step.
 const LEAST_TELLING: u64 = 64 << 10;
-/// Larger tensors may begin this many close-ups, and one more in this many turns.
+/// Larger tensors and new loops may begin this many close-ups, and one more in this many turns.
 const FOR_LARGER: u64 = 24;
 const TURNS_FOR_ONE: u64 = 500;
 /// A peak must be passed by this much, and by a share that grows from the first to the second, since a leak does it again
@@ -67,6 +67,7 @@ pub struct Plan {
     for_larger: u64,
     turns: u64,
     has_seen_model: bool,
+    has_new_loop: bool,
 }
 
 impl Plan {
@@ -82,15 +83,17 @@ impl Plan {
 
     #[inline]
     pub fn wants_one(&self, level: Level, is_larger: bool) -> bool {
-        level > self.trigger || (is_larger && self.for_larger < FOR_LARGER + self.turns / TURNS_FOR_ONE)
+        level > self.trigger
+            || ((is_larger || self.has_new_loop) && self.for_larger < FOR_LARGER + self.turns / TURNS_FOR_ONE)
     }
 
     pub fn highest(&self) -> Level {
         self.highest
     }
 
-    pub fn turned(&mut self) {
+    pub fn turned(&mut self, is_new_with_model: bool) {
         self.turns += 1;
+        self.has_new_loop = is_new_with_model;
     }
 
     /// Waits for a good deal more than `level`.
@@ -105,6 +108,7 @@ impl Plan {
         } else {
             self.for_larger += 1;
         }
+        self.has_new_loop = false;
         if tensors > MOST_TENSORS {
             self.pass_over(level);
             self.for_larger += FOR_LARGER;
@@ -130,6 +134,7 @@ impl Plan {
 
     /// A loop that counts has begun its turn number `turn`. It is not settled while it may be a part of a larger step.
     pub fn is_done_at_step(&mut self, turn: u64, computes: bool, is_settled: bool) -> bool {
+        self.has_new_loop = false;
         // The first one waits for a model, so as not to miss its first operator.
         let counts = if computes { is_settled } else { self.for_rises > 1 || self.has_seen_model };
         self.steps_left = self.steps_left.map(|left| left.saturating_sub(counts.into()));
@@ -159,7 +164,7 @@ mod tests {
     fn taken(steps: u64, peak: impl Fn(u64) -> u64) -> Vec<u64> {
         let mut plan = Plan::default();
         let is_taken = |&step: &u64| {
-            plan.turned();
+            plan.turned(step == 1);
             if plan.is_on() && plan.is_done_at_step(step, true, true) {
                 plan.end();
             }

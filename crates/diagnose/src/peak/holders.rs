@@ -29,7 +29,8 @@ pub(super) struct Told {
 pub(crate) fn among<'a>(process: &'a Probed, tracks: &Tracks<'_>, all: &[Judged<'_>]) -> Vec<Holder<'a>> {
     let of = |judged: &Judged<'_>| {
         let holder = judged.track.holder;
-        let gathers = judged.track.sightings().any(|(_, it)| it.chained || (it.kind == HolderKind::Collection && !it.is_new));
+        let gathers =
+            judged.track.sightings().any(|(_, it)| it.chained || (it.kind == HolderKind::Collection && !it.is_new));
         let has_graphs = judged.track.sightings().any(|(_, it)| it.saved_growth > it.growth / 2 && it.saved_growth > 0);
         let hold = match judged.assessment.outcome {
             // It may have grown on since it was last weighed.

@@ -19,6 +19,8 @@ use crate::{shortage, summary};
 
 /// A close-up stands for the peak unless the sites were seen at this many times its bytes.
 const MISSED: f64 = 1.15;
+/// One that has a whole step is chosen over one that has not, unless that has this many times its bytes.
+const FOR_WHOLE: f64 = 1.01;
 
 pub(crate) struct Explained {
     pub(crate) peak: Peak,
@@ -126,8 +128,9 @@ impl Subject<'_> {
                 }
             }
         } else {
+            let worth = |it: &Explanation| (it.peak.bytes as f64 * if it.is_whole { FOR_WHOLE } else { 1.0 }) as u64;
             let each = closeups.iter().map(|closeup| leakline_peak::explain(closeup, &setting(Some(closeup), None)));
-            let (best, sites) = (each.max_by_key(|it| it.peak.bytes), by_sites(&process.stream.peak));
+            let (best, sites) = (each.max_by_key(worth), by_sites(&process.stream.peak));
             best.filter(|best| (best.peak.bytes + best.workspace) as f64 * MISSED >= sites.peak.bytes as f64)
                 .unwrap_or(sites)
         };

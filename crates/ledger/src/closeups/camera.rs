@@ -199,7 +199,7 @@ impl Camera {
         let Whereabouts { phase, stack, call } = self.whereabouts(codes);
         for input in inputs.iter().filter(|input| is_whole(input)) {
             if let Some(tensor) =
-                self.tensor_at(input.address).filter(|it| matches!(it.form, Form::Unknown | Form::Raw))
+                self.tensor_at(input.address).filter(|it| it.form == Form::Unknown || it.form.is_workspace())
             {
                 tensor.form = form_of(input, true);
             }

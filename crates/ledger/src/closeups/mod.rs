@@ -4,7 +4,6 @@ mod camera;
 mod places;
 mod roll;
 
-use leakline_recording::closeup::Form;
 use leakline_recording::{Closeup, Phase};
 use leakline_runtime::hooks::operators;
 use leakline_runtime::listener::OperatorEvent;
@@ -153,12 +152,12 @@ impl Ledger {
     /// Any loop has turned. `is_step` says whether it is one that counts.
     pub(crate) fn show_turn(&mut self, id: LoopId, is_step: bool, now: u64) {
         let (closeups, turns) = (&mut self.closeups, self.loops[id].ticks);
-        closeups.plan.turned();
+        let computes = self.loops.computes(id);
+        closeups.plan.turned(is_step && computes && turns == 1);
         if !closeups.is_on() {
             return;
         }
         closeups.camera.turn(id, now);
-        let computes = self.loops.computes(id);
         if is_step && closeups.plan.is_done_at_step(turns, computes, self.loops.is_settled(id)) {
             self.end_closeup(true);
         } else if is_step && computes && turns > 1 && closeups.searched.len() < MOST_SEARCHES {
@@ -172,7 +171,7 @@ impl Ledger {
         let step = closeup.turns.last().filter(|_| self.closeups.is_on() && !self.is_forked())?.at;
         let tensors = live.iter().map(|(&address, &id)| (address, &closeup.tensors[id as usize])).filter(|(_, it)| {
             let is_data = matches!(it.phase, Phase::Forward | Phase::Loader | Phase::Other);
-            it.born < step && it.role.is_none() && it.form != Form::Raw && is_data
+            it.born < step && it.role.is_none() && !it.form.is_workspace() && is_data
         });
         let (level, bytes) = (self.closeups.plan.highest(), tensors.clone().map(|it| it.1.bytes).sum::<u64>());
         (bytes >= LEAST_LEFT_OVER.max(level.main() / LEFT_OVER_SHARE)).then(|| tensors.map(|it| it.0).collect())

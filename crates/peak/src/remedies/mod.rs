@@ -10,7 +10,6 @@ use leakline_recording::Phase;
 use leakline_recording::closeup::BEFORE;
 use leakline_report::Remedy;
 
-use crate::parts::Part;
 use crate::replay::{self, Life};
 use crate::scene::Scene;
 
@@ -26,17 +25,8 @@ pub(crate) fn of(scene: &Scene<'_>) -> Vec<Remedy> {
     all
 }
 
-/// A close-up may begin in the middle of a forward pass. Where a whole step follows, that is the one to judge by.
-fn judged_from(scene: &Scene<'_>) -> u32 {
-    let was_begun = scene.tensors().any(|(id, it)| it.born == BEFORE && scene.parts[id] == Part::Activations);
-    let whole = scene.setting.steps.iter().map(|step| step.at).find(|&at| at > BEFORE && was_begun);
-    let is_like_the_worst =
-        |&at: &u32| replay::highest(&scene.lives, &(at..=scene.end)).bytes * 10 >= scene.peak.bytes * 9;
-    whole.filter(is_like_the_worst).unwrap_or(BEFORE)
-}
-
 fn peak_of(scene: &Scene<'_>, lives: &[Life]) -> u64 {
-    replay::highest(lives, &(judged_from(scene)..=scene.end)).bytes
+    replay::highest(lives, &(scene.whole_from.unwrap_or(BEFORE)..=scene.end)).bytes
 }
 
 pub(crate) fn saving(scene: &Scene<'_>, lives: &[Life]) -> u64 {
@@ -48,7 +38,7 @@ fn sees_operators(scene: &Scene<'_>) -> bool {
     let made = scene.tensors().filter(|(_, it)| it.phase == Phase::Forward && it.born != BEFORE);
     let (seen, all) =
         made.fold((0, 0), |(seen, all), (_, it)| (seen + it.operator.map_or(0, |_| it.bytes), all + it.bytes));
-    seen > all / 10 * 8
+    seen > all / 10 * 8 && scene.whole_from.is_some()
 }
 
 /// The stack that made the worst step's first call of a model, or else the first of all.

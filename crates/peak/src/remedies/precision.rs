@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use leakline_pytorch::autocast::{self, Policy};
+use leakline_pytorch::operators;
 use leakline_recording::closeup::{Form, Input, NEVER, Operator, Tensor};
 use leakline_recording::{ElementType, Phase};
 use leakline_report::Remedy;
@@ -33,7 +34,9 @@ pub(super) fn remedy(scene: &Scene<'_>) -> Option<Remedy> {
     let is_lowered = |(_, it): (usize, &Tensor)| {
         it.phase == Phase::Forward && matches!(&it.form, Form::Array { element_type, .. } if is_half(element_type))
     };
-    (!scene.tensors().any(is_lowered)).then_some(())?;
+    // Only a backward pass shows what a graph has saved.
+    let is_idle = super::no_grad::idle_calls(scene).contains_key(&super::model_call(scene));
+    (!is_idle && !scene.tensors().any(is_lowered)).then_some(())?;
     let mut made = vec![Vec::new(); operators.len()];
     scene.tensors().for_each(|(id, it)| it.operator.into_iter().for_each(|operator| made[operator as usize].push(id)));
     let (is_low, computes_low) = (vec![false; scene.lives.len()], vec![false; operators.len()]);
@@ -51,20 +54,41 @@ impl Casting<'_> {
         input.tensor.is_some_and(|id| self.is_low[id as usize])
     }
 
+    /// A conversion that does nothing now is most often `.float()` where it comes just before a loss.
+    fn policy(&self, operator: &Operator) -> Policy {
+        let scene = self.scene;
+        let readers =
+            operator.inputs.first().and_then(|it| it.tensor).map_or(&[][..], |id| &scene.readers[id as usize]);
+        let is_converted = || readers.iter().any(|&it| operators::converts(scene.name(scene.operator(it).name)));
+        match autocast::policy(scene.name(operator.name), scene.setting.device.is_some()) {
+            Policy::WidensLast if is_converted() => Policy::Widens,
+            policy => policy,
+        }
+    }
+
     fn run(&mut self, id: u32, operator: &Operator, made: &[usize]) {
         let (scene, floats) = (self.scene, operator.inputs.iter().filter(is_float));
-        let policy = autocast::policy(scene.name(operator.name), scene.setting.device.is_some());
+        let policy = self.policy(operator);
         let first_is_low = floats.clone().next().is_some_and(|first| self.is_low(first));
         let is_low = match policy {
             Policy::Lowers => floats.clone().next().is_some(),
             Policy::Widens | Policy::WidensResult => false,
-            Policy::FollowsFirst => first_is_low,
+            Policy::FollowsFirst | Policy::WidensLast => first_is_low,
             Policy::Promotes => first_is_low && floats.clone().all(|input| self.is_low(input)),
         };
         if matches!(policy, Policy::Lowers | Policy::Widens) {
             for input in floats.filter(|input| self.is_low(input) != is_low).collect::<Vec<_>>() {
                 self.cast(id, input, is_low);
             }
+        }
+        if let Some(first) = operator.inputs.first().filter(|_| policy == Policy::WidensLast && is_low) {
+            let died = scene.undone[id as usize].as_ref().map(|undone| undone.end);
+            let saved = made.iter().map(|&it| scene.lives[it]).max_by_key(|life| life.bytes);
+            self.copies.extend(saved.map(|saved| Life {
+                bytes: 4 * first.elements,
+                died: died.unwrap_or(saved.died),
+                ..saved
+            }));
         }
         let is_widened = |&it: &usize| {
             scene.closeup.tensors[it].delegate.is_some_and(|it| autocast::works_in_full_precision(scene.name(it)))

@@ -112,9 +112,11 @@ fn largest_tensors(scene: &Scene<'_>, items: &[Item<'_>]) -> Vec<LargeTensor> {
     let alike = largest_first(items, |item| {
         let tensor = item.tensor;
         let (shape, dtype) = match &tensor.form {
+            form if form.is_workspace() && tensor.operator.is_none_or(|it| scene.operator(it).end <= scene.end) => {
+                (None, Some("workspace"))
+            }
             Form::Array { shape, element_type, .. } => (shape.clone(), element_type.name()),
-            Form::Raw => (None, Some("workspace")),
-            Form::Unknown => (None, None),
+            Form::Raw | Form::Unknown => (None, None),
         };
         let node = tensor.node.filter(|_| tensor.phase != leakline_recording::Phase::Forward);
         let name =
@@ -123,7 +125,8 @@ fn largest_tensors(scene: &Scene<'_>, items: &[Item<'_>]) -> Vec<LargeTensor> {
         (item.what, item.bytes, shape, dtype, made.unwrap_or_default(), item.module.map(|it| scene.modules.folded(it)))
     });
     let is_one_tensor = scene.closeup.end > 0;
-    let large = alike.into_iter().take(MOST_TENSORS).filter(|(_, sum)| is_one_tensor && sum.bytes > scene.peak.bytes / 100);
+    let large =
+        alike.into_iter().take(MOST_TENSORS).filter(|(_, sum)| is_one_tensor && sum.bytes > scene.peak.bytes / 100);
     large
         .map(|((what, bytes, shape, dtype, (operator, location), module), sum)| LargeTensor {
             what: what.to_owned(),
