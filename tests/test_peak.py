@@ -422,5 +422,5 @@ def test_compare_names_the_part_and_the_module_that_changed(project):
     result = project.leakline("compare", "before.json", "after.json")
     shifts = {it["name"]: it["bytes_before"] - it["bytes_after"] for it in result.report["parts"]}
     assert (shifts["activations"], "parameters" in shifts) == (6 * HIDDEN, False)
-    assert [it["name"] for it in result.report["modules"]] == ["model.layers[*].mlp[1]"]
+    assert [it["name"] for it in result.report["modules"]] == ["model.layers[*].mlp[1] GELU"]
     assert "-24 MiB  model.layers[*].mlp[1]" in result.stdout

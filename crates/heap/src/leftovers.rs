@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::classes::Class;
 use crate::names;
 use crate::program::{Object, SiteId};
-use crate::releases::{self, Plan};
+use crate::releases::{self, Plan, Release};
 use crate::tree::{Heap, NodeId};
 
 const MOST_LEFTOVERS: usize = 8;
@@ -72,7 +72,14 @@ fn running_line(heap: &Heap<'_, impl Object>, top: NodeId) -> Option<Frame> {
 
 fn describe<O: Object>(heap: &Heap<'_, O>, top: NodeId, held: Held) -> (Leftover, Plan<O>) {
     let is_graph = held.in_graphs > held.bytes / 2;
-    let others = releases::others(heap, &[top], &heap.below(&[top]), is_graph);
+    let mut others = releases::others(heap, &[top], &heap.below(&[top]), is_graph);
+    let view = names::view(heap, top);
+    if let Some((view, storage)) = view.zip(heap.payloads.get(&top).and_then(|it| it.storage)) {
+        others.releases.extend([
+            Release::DetachNewer(0),
+            Release::Slices { storage: storage.address, most_bytes: view.own_bytes },
+        ]);
+    }
     let mut sites: Vec<_> = held.by_site.into_iter().collect();
     sites.sort_by_key(|&(_, bytes)| Reverse(bytes));
     let leftover = Leftover {
@@ -80,7 +87,7 @@ fn describe<O: Object>(heap: &Heap<'_, O>, top: NodeId, held: Held) -> (Leftover
         value: names::value(heap, top),
         contents: names::contents(heap, top),
         also: others.names,
-        view: names::view(heap, top),
+        view,
         is_graph,
         sites: sites.into_iter().map(|(site, _)| site).collect(),
         bytes: held.bytes,

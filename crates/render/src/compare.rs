@@ -116,7 +116,9 @@ fn by_module(peak: &Peak) -> BTreeMap<String, u64> {
             bytes.extend(around.clone().filter(|path| !path.is_empty()).map(|path| (path, branch.bytes)));
         }
         paths.push(
-            around.map(|path| format!("{path}.{}", branch.name).trim_start_matches('.').to_owned()).unwrap_or_default(),
+            around
+                .map(|path| format!("{path}.{}", branch.name).trim_start_matches('.').replace(".[", "["))
+                .unwrap_or_default(),
         );
     }
     bytes

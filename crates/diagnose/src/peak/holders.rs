@@ -78,6 +78,8 @@ fn prove<'a>(leftover: &'a Leftover, finding: &mut Finding) -> Option<&'a [Path]
     };
     let (alone, together) = (proof.alone.total().max(0) as u64, proof.together.total().max(0) as u64);
     let (freed, others) = if together > alone { (alone + together, &leftover.also[..]) } else { (alone, &[][..]) };
+    // The step's own tensors may have had to go too.
+    let freed = if leftover.view.is_some() { freed.min(leftover.bytes) } else { freed };
     let names: Vec<String> = others.iter().map(|path| format!("`{}`", path.name())).collect();
     let with = if names.is_empty() { String::new() } else { format!(", with {},", names.join(" and ")) };
     finding.proven_bytes = Some(freed);

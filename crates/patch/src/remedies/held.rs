@@ -72,10 +72,10 @@ fn is_read_elsewhere(place: &Place, body: &[Stmt], name: &str) -> bool {
     };
     let blocks = statements.iter().copied().filter(sets_its_own);
     let blocks: Vec<&[Stmt]> =
-        blocks.filter_map(|it| loop_body(it).or(Some(&it.as_function_def_stmt()?.body))).collect();
+        blocks.filter_map(|it| loop_body(it).or_else(|| Some(&it.as_function_def_stmt()?.body))).collect();
     let reads = syntax::expressions(place.scope()).into_iter().filter(|it| is_named(it, name));
     let is_deferred = |expr: &Expr| {
-        let functions = syntax::functions(body).map(Ranged::range);
+        let functions = syntax::statements(body).into_iter().filter(|it| it.is_function_def_stmt()).map(Ranged::range);
         let lambdas = syntax::expressions(body).into_iter().filter(|it| it.is_lambda_expr() || it.is_generator_expr());
         functions.chain(lambdas.map(Ranged::range)).any(|range| range.contains_range(expr.range()))
     };

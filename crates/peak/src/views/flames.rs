@@ -6,6 +6,7 @@ use leakline_recording::Frame;
 use leakline_report::Branch;
 
 use super::Item;
+use crate::modules::Segment;
 use crate::scene::Scene;
 
 /// A branch with less than one part in this many of the peak is not told from its parent.
@@ -14,12 +15,14 @@ const MOST_DEPTH: usize = 48;
 
 pub(super) fn by_module(scene: &Scene<'_>, items: &[Item<'_>]) -> Vec<Branch> {
     let path = |item: &Item<'_>| {
-        let mut names: Vec<String> = Vec::new();
-        for segment in item.module.map_or(&[][..], |it| scene.modules.folded(it)) {
-            match names.last_mut().filter(|_| segment.name.starts_with('[')) {
-                Some(list) => *list += &segment.name,
-                None => names.push(segment.name.clone()),
+        let (mut names, mut is_in_list) = (Vec::<String>::new(), false);
+        for Segment { name, class } in item.module.map_or(&[][..], |it| scene.modules.folded(it)) {
+            match (names.last_mut().filter(|_| is_in_list), name.starts_with('[')) {
+                (Some(list), true) => *list += name,
+                (_, true) => names.push(format!("{name} {class}")),
+                (_, false) => names.push(name.clone()),
             }
+            is_in_list = class == "ModuleList";
         }
         names
     };

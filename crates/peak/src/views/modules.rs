@@ -10,8 +10,10 @@ use crate::modules::Segment;
 use crate::parts::Part;
 use crate::scene::Scene;
 
-/// A module is split into its children while it has more than one part in this many of the activations.
-const SPLIT_SHARE: u64 = 3;
+/// A module is split into its children while it has more than this share of the activations.
+const SPLIT_SHARE: f64 = 0.7;
+/// A repeated layer is split sooner, since its children are what the user knows by name.
+const LAYER_SPLIT_SHARE: f64 = 0.3;
 const MOST_ROWS: usize = 24;
 
 #[derive(Default)]
@@ -42,7 +44,9 @@ pub(super) fn of(scene: &Scene<'_>, items: &[Item<'_>]) -> Vec<ModuleShare> {
         let node = &tree[path];
         // A list of layers is not something that the user would name.
         let is_list = node.children.iter().all(|child| child[path.len()].name == "[*]") && node.children.len() == 1;
-        let is_split = !node.children.is_empty() && (is_list || path.len() < 2 || node.all > root.all / SPLIT_SHARE);
+        let share = if path.last().is_some_and(|it| it.name == "[*]") { LAYER_SPLIT_SHARE } else { SPLIT_SHARE };
+        let is_split =
+            !node.children.is_empty() && (is_list || path.len() < 2 || node.all as f64 > root.all as f64 * share);
         waiting.extend(node.children.iter().filter(|_| is_split));
         rows.push(ModuleShare {
             module: (!path.is_empty()).then(|| scene.modules.spell(path)),
