@@ -25,7 +25,8 @@ test-gpu: $(VENV)/with-corpus $(VENV)/with-leakline
 	@test -e /dev/nvidiactl || { echo 'this machine has no NVIDIA GPU' >&2; exit 1; }
 	$(INSTALL) cupy-cuda$$($(BIN)/python -c 'import torch; print(torch.version.cuda.split(".")[0])')x
 	failed=0; \
-	$(BIN)/pytest tests/test_cuda*.py || failed=1; \
+	$(BIN)/pytest tests/test_cuda*.py tests/test_peak*.py || failed=1; \
+	$(BIN)/python benchmarks/peak.py --device cuda || failed=1; \
 	$(BIN)/python corpus/on_cuda.py corpus/cases || failed=1; \
 	$(BIN)/python benchmarks/overhead.py transformer --device cuda --tools leakline || failed=1; \
 	exit $$failed
@@ -49,6 +50,8 @@ bench: $(VENV)/with-bench $(VENV)/with-leakline
 	$(BIN)/python benchmarks/overhead.py
 	if command -v valgrind; then $(BIN)/python benchmarks/instructions.py; else echo 'no valgrind, so no instruction counts'; fi
 	$(BIN)/python benchmarks/costs.py
+	$(BIN)/python benchmarks/peak.py
+	$(BIN)/python benchmarks/peak.py --device cuda
 	$(BIN)/python benchmarks/ranks.py
 	$(BIN)/python benchmarks/check.py
 	$(BIN)/python benchmarks/snapshot.py

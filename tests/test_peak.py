@@ -79,7 +79,9 @@ def test_a_run_says_when_what_and_where(project):
     assert "backward()" in peak["location"]["source"]
     assert (part(report, "parameters"), part(report, "buffers")) == (PARAMETERS, MIB)
     assert part(report, "optimizer state") == pytest.approx(2 * PARAMETERS, abs=1000)
-    assert {"layers.0.mlp.1", "layers.5.mlp.0"} <= {it["module"] for it in report["peak"] if it["what"] == "activations"}
+    assert {"layers.0.mlp.1", "layers.5.mlp.0"} <= {
+        it["module"] for it in report["peak"] if it["what"] == "activations"
+    }
     assert peak["modules"][0]["module"].startswith("layers[*].mlp")
     hidden = next(it for it in peak["tensors"] if it["operator"] == "gelu")
     assert (hidden["shape"], hidden["dtype"], hidden["count"], hidden["bytes"]) == ([2048, 512], "float32", 6, HIDDEN)
@@ -111,6 +113,21 @@ def test_the_worst_step_may_come_late(project):
     report = project.run(MODEL, program).report
     assert (report["at_peak"]["step"], remedies(report)["half-batch"]["batch"]) == (41, 2048)
     assert "checkpointing" in remedies(report)
+
+
+def test_a_peak_that_is_first_seen_in_the_backward_pass_has_no_more_gradients_than_weights(project):
+    program = """
+        class Spike(torch.autograd.Function):
+            forward = staticmethod(lambda context, x: x.clone())
+            backward = staticmethod(lambda context, gradient: gradient + torch.zeros(step // 9 << 24).sum())
+
+        for step in range(10):
+            Spike.apply(model(torch.randn(256, 128))).mean().backward()
+    """
+    report = project.run(MODEL, program).report
+    assert (report["at_peak"]["step"], report["at_peak"]["phase"]) == (10, "backward")
+    assert part(report, "gradients") == pytest.approx(PARAMETERS, abs=1000)
+    assert part(report, "temporaries") >= 64 * MIB
 
 
 def test_recomputed_activations_are_activations_and_checkpointing_is_not_offered_again(project):
@@ -245,10 +262,12 @@ def test_a_long_sequential_is_checkpointed_in_segments(project):
         import sys, torch
         from torch.utils.checkpoint import checkpoint_sequential
 
-        model = torch.nn.Sequential(*(layer for _ in range(8) for layer in (torch.nn.Linear(128, 128), torch.nn.GELU())))
+        pairs = [(torch.nn.Linear(128, 128), torch.nn.GELU()) for _ in range(8)]
+        model = torch.nn.Sequential(*sum(pairs, ()))
         for step in range(2):
             batch = torch.randn(4096, 128)
-            (checkpoint_sequential(model, 4, batch, use_reentrant=False) if sys.argv[1:] else model(batch)).sum().backward()
+            run = checkpoint_sequential if sys.argv[1:] else lambda model, segments, batch, **more: model(batch)
+            run(model, 4, batch, use_reentrant=False).sum().backward()
     """
     before, after = project.run(program).report, project.leakline("run", "train.py", "checkpointed").report
     remedy = remedies(before)["checkpointing"]
@@ -328,10 +347,11 @@ def test_memory_that_is_held_for_nothing_has_a_holder_a_proof_and_a_patch_that_s
     assert "release" not in remedies(after.report)
 
 
-def test_what_the_next_step_reads_and_a_data_set_are_not_held_for_nothing(project):
+def test_what_the_next_step_reads_a_data_set_and_a_slice_of_what_is_needed_are_not_held_for_nothing(project):
     program = """
         data, spare = torch.randn(8, 2048, 128), torch.randn(8, 2048, 128)
-        state = torch.zeros(2048, 2048)
+        state, few = torch.zeros(2048, 2048), torch.ones(4096, 4096)[:16]
+        whole = few._base
         with torch.no_grad():
             for step in range(8):
                 state = model(data[step]) + state
@@ -366,21 +386,25 @@ def test_a_buffer_that_was_never_written_to_is_in_no_figure(project, buffer):
 
 def test_the_results_and_the_memory_of_the_steps_in_a_close_up_are_unchanged(on_gpu):
     digest = """
-        torch.manual_seed(0)
-        model = Model()
         for step in range(4):
-            model(torch.randn(64, 128)).square().mean().backward()
-        print(sum(parameter.grad.double().sum().item() for parameter in model.parameters()))
-        model.cuda()
-        for step in range(4):
-            model.zero_grad()
+            model.cuda().zero_grad()
             model(torch.randn(2048, 128, device="cuda")).mean().backward()
+        torch.manual_seed(0)
+        other = Model()
+        for step in range(4):
+            other(torch.randn(64, 128)).square().mean().backward()
+        print(sum(parameter.grad.double().sum().item() for parameter in other.parameters()))
         print(torch.cuda.memory_stats()["allocated_bytes.all.allocated"], torch.cuda.max_memory_allocated())
     """
     result = on_gpu.run(MODEL, digest)
     assert (result.stdout, result.status) == (on_gpu.bare().stdout, 0)
     assert_figures_agree(result.report)
     assert result.report["at_peak"]["tensor_bytes"] == int(result.stdout.split()[-1])
+
+
+def test_the_roll_leaves_no_object_on_a_parameters_storage(project):
+    count = "import gc\nprint(sum(type(it) is torch.UntypedStorage for it in gc.get_objects()))"
+    assert project.run(MODEL, TRAIN, count).stdout == project.bare().stdout
 
 
 def test_running_out_in_the_first_forward_pass_prints_the_short_form(on_stand_in):
@@ -391,7 +415,7 @@ def test_running_out_in_the_first_forward_pass_prints_the_short_form(on_stand_in
     assert peak["tensor_bytes"] == report["devices"][0]["allocated"]
     assert set(remedies(report)) == {"half-batch", "checkpointing", "mixed-precision"}
     assert remedies(report)["half-batch"].get("largest_batch") is None
-    for words in ("layers[*].mlp", "to save:", "`leakline report --peak` shows more"):
+    for words in ("layers[*].mlp", "to save:", "`--peak` shows more"):
         assert words in result.stderr
 
 

@@ -30,6 +30,23 @@ SHAPES = {
             with torch.inference_mode():
                 kept.append(model(torch.randn(256, 64)))
     """,
+    "two lists of layers that are zipped": """
+        class Pairs(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.first = nn.ReLU()
+                self.norms, self.layers = nn.ModuleList([nn.LayerNorm(64)]), nn.ModuleList([model])
+
+            def forward(self, x):
+                x = self.first(x)
+                for norm, layer in zip(self.norms, self.layers):
+                    x = layer(norm(x))
+                return x
+
+        pairs = Pairs()
+        for step in range(24):
+            kept.append(pairs(torch.randn(256, 64)).detach())
+    """,
     "a loop in a thread": """
         import threading
 

@@ -9,10 +9,12 @@ use leakline_recording::{Error, Invocation, Stream, folder};
 use rayon::prelude::*;
 
 use crate::process::Probed;
-use crate::rounds;
+use crate::{peak, rounds};
 
 /// The watcher's readings of one launch are thinned to this many.
 const MOST_SURVEYS: usize = 512;
+/// Of more streams than this, only the one whose peak is explained keeps its close-ups. It is read a second time.
+const MOST_WITH_CLOSEUPS: usize = 8;
 /// Threads count against the job's limits, so a few streams are read without any.
 const STREAMS_PER_THREAD: usize = 4;
 
@@ -52,7 +54,16 @@ impl Job {
             Err(Error::Foreign(_)) if paths.len() > 1 => Ok(Stream { unreadable: 1, ..Stream::default() }),
             other => other,
         };
-        let part = |path| read(path).map(Part::of);
+        let is_crowd = paths.len() > MOST_WITH_CLOSEUPS;
+        let part = |path: &PathBuf| {
+            let mut part = Part::of(read(path)?);
+            if let Part::Probed(process) = &mut part
+                && is_crowd
+            {
+                process.closeups_in = (!std::mem::take(&mut process.stream.closeups).is_empty()).then(|| path.clone());
+            }
+            Ok(part)
+        };
         let threads =
             std::thread::available_parallelism().map_or(1, NonZero::get).min(paths.len() / STREAMS_PER_THREAD);
         let pool = (threads > 1).then(|| rayon::ThreadPoolBuilder::new().num_threads(threads).build().ok()).flatten();
@@ -60,7 +71,12 @@ impl Job {
             Some(pool) => pool.install(|| paths.par_iter().map(part).collect()),
             None => paths.iter().map(part).collect(),
         };
-        Ok(Self { unread, ..Self::of_parts(parts?) })
+        let mut job = Self { unread, ..Self::of_parts(parts?) };
+        let explained = peak::process(&job).and_then(|process| process.closeups_in.clone());
+        if let Some(process) = job.processes.iter_mut().find(|it| explained.is_some() && it.closeups_in == explained) {
+            process.stream.closeups = explained.map(|path| read(&path)).transpose()?.unwrap_or_default().closeups;
+        }
+        Ok(job)
     }
 
     /// Starts no thread, so it can be used inside the user's program.

@@ -1,6 +1,7 @@
 //! One probed process, cut down to what diagnosis needs, so that a thousand of them fit in memory.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use leakline_recording::{Frame, Gauge, Holder, Link, Phase, Process, Stream};
 use leakline_report::{Library, Location};
@@ -18,6 +19,8 @@ pub(crate) struct Probed {
     pub(crate) id: Process,
     /// Without its ticks and its readings.
     pub(crate) stream: Stream,
+    /// The file that has its close-ups, if they were left out of `stream`.
+    pub(crate) closeups_in: Option<PathBuf>,
     pub(crate) loops: Vec<StepLoop>,
     /// The loops around those, such as one over epochs or trials.
     pub(crate) outer_loops: Vec<OuterLoop>,
@@ -80,7 +83,7 @@ impl Probed {
                 extend(metered.entry(reading.meter).or_default(), Sample { step, value: reading.value as f64 });
             }
         }
-        Self { id, stream, loops, outer_loops, steps, metered, clock }
+        Self { id, stream, closeups_in: None, loops, outer_loops, steps, metered, clock }
     }
 
     pub(crate) fn computes(&self) -> bool {

@@ -40,6 +40,9 @@ fn every_released_format_opens_whole() {
         assert_eq!(finding.bytes_per_step.unwrap() >> 20, 2);
         assert_eq!(finding.proven_bytes.unwrap() >> 20, 24);
         assert_eq!((report.steps, warns(&report)), (Some(12), false));
+        let peak = report.at_peak.unwrap();
+        assert_eq!(peak.parts.iter().map(|part| part.bytes).sum::<u64>(), peak.bytes);
+        assert_eq!(peak.by_module.is_empty(), version < 4);
     }
 }
 
@@ -91,6 +94,22 @@ fn where_the_kernel_keeps_no_peak_the_highest_reading_is_given() {
 }
 
 #[test]
+fn of_many_ranks_the_fullest_is_explained_in_full() {
+    let (folder, whole) = (tempfile::tempdir().unwrap(), parse(&bytes("process.lkl")));
+    for rank in 0..12 {
+        let mut writer = Writer::create(folder.path().join(format!("{rank}.lkl"))).unwrap();
+        writer.record(&Record::Process(Process { pid: rank, rank: Some(rank), ..whole.process.clone().unwrap() }));
+        let mut gauge = whole.gauges.last().unwrap().clone();
+        gauge.resident.peak += u64::from(rank == 7);
+        writer.record(&Record::Gauge(gauge));
+        writer.closeup(whole.closeups.last().unwrap());
+        writer.flush().unwrap();
+    }
+    let peak = report(&Job::read(folder.path()).unwrap()).at_peak.unwrap();
+    assert_eq!((peak.rank, peak.by_module.is_empty()), (Some(7), false));
+}
+
+#[test]
 fn of_thousands_of_short_processes_only_some_are_read() {
     let folder = tempfile::tempdir().unwrap();
     let main = parse(&bytes("process.lkl")).process.unwrap();
@@ -133,6 +152,35 @@ proptest! {
         let at = frames::HEADER + at.index(damaged.len() - frames::HEADER);
         damaged[at] ^= change;
         prop_assert!((1..=frames::PREFIX + longest).contains(&parse(&damaged).unreadable));
+    }
+
+    #[test]
+    fn any_close_up_that_is_sound_gives_a_report(edits: Vec<(prop::sample::Index, u8, u32)>) {
+        let mut stream = parse(&bytes("process.lkl"));
+        stream.closeups.retain(|closeup| closeup.is_whole);
+        stream.peak.clear();
+        let closeup = stream.closeups.last_mut().unwrap();
+        for (at, field, value) in edits {
+            let (mut changed, time) = (closeup.clone(), if value % 7 == 0 { u32::MAX } else { value % (closeup.end + 1) });
+            match field % 12 {
+                0 => at.get_mut(&mut changed.tensors).born = time,
+                1 => at.get_mut(&mut changed.tensors).died = time,
+                2 => at.get_mut(&mut changed.tensors).bytes = u64::from(value) << 12,
+                3 => at.get_mut(&mut changed.tensors).operator = Some(time),
+                4 => at.get_mut(&mut changed.operators).start = time,
+                5 => at.get_mut(&mut changed.operators).end = time,
+                6 => at.get_mut(&mut changed.operators).made_nodes.end = time.into(),
+                7 => at.get_mut(&mut changed.nodes).start = time,
+                8 => at.get_mut(&mut changed.nodes).end = time,
+                9 => at.get_mut(&mut changed.modules).parent = Some(value % 16),
+                10 => at.get_mut(&mut changed.calls).parent = Some(value % 16),
+                _ => at.get_mut(&mut changed.turns).at = time,
+            }
+            if changed.is_sound() {
+                *closeup = changed;
+            }
+        }
+        prop_assert!(report(&Job::of([stream])).at_peak.is_some());
     }
 
     #[test]

@@ -73,12 +73,13 @@ fn running_line(heap: &Heap<'_, impl Object>, top: NodeId) -> Option<Frame> {
 fn describe<O: Object>(heap: &Heap<'_, O>, top: NodeId, held: Held) -> (Leftover, Plan<O>) {
     let is_graph = held.in_graphs > held.bytes / 2;
     let mut others = releases::others(heap, &[top], &heap.below(&[top]), is_graph);
-    let view = names::view(heap, top);
-    if let Some((view, storage)) = view.zip(heap.payloads.get(&top).and_then(|it| it.storage)) {
-        others.releases.extend([
-            Release::DetachNewer(0),
-            Release::Slices { storage: storage.address, most_bytes: view.own_bytes },
-        ]);
+    let storage_of = |node: &NodeId| Some(heap.payloads.get(node)?.storage?.address);
+    let sharers = heap.payloads.keys().filter(|node| storage_of(node) == storage_of(&top));
+    let own_bytes: u64 = sharers.filter_map(|&node| heap.program.torch()?.own_bytes(heap[node].object?)).sum();
+    // Other tensors may need the rest of the storage.
+    let view = names::view(heap, top).filter(|view| own_bytes <= view.kept_bytes / 2);
+    if let Some(storage) = view.and(storage_of(&top)) {
+        others.releases.extend([Release::DetachNewer(0), Release::Slices { storage }]);
     }
     let mut sites: Vec<_> = held.by_site.into_iter().collect();
     sites.sort_by_key(|&(_, bytes)| Reverse(bytes));

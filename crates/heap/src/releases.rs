@@ -45,10 +45,9 @@ pub enum Release<O> {
     Detach(O),
     /// The tensors whose `grad_fn` came after this sequence number: the temporaries of the step that was under way.
     DetachNewer(u64),
-    /// The tensors of up to this size that lie in the storage at this address: the slices that the step has taken of a view.
+    /// The views of the storage at this address that the step has taken, and that no variable of the user's names.
     Slices {
         storage: usize,
-        most_bytes: u64,
     },
 }
 
@@ -71,7 +70,7 @@ impl<O> Plan<O> {
             Release::Gradient(tensor) => Release::Gradient(handle(tensor)),
             Release::Detach(tensor) => Release::Detach(handle(tensor)),
             Release::DetachNewer(sequence) => Release::DetachNewer(sequence),
-            Release::Slices { storage, most_bytes } => Release::Slices { storage, most_bytes },
+            Release::Slices { storage } => Release::Slices { storage },
         };
         Plan {
             releases: self.releases.into_iter().map(one).collect(),

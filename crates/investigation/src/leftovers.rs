@@ -75,7 +75,7 @@ impl Search {
             let mut line = source::mention(&user_files, name, usage, near.as_ref()).or(near);
             source::fill(&mut line);
             books.with(|ledger| {
-                ledger.write(&Record::Leftover(Leftover { micros: self.micros, line, proof, ..holder }))
+                ledger.write(&Record::Leftover(Leftover { micros: self.micros, line, proof, ..holder }));
             });
         }
     }

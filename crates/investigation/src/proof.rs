@@ -6,7 +6,7 @@
 use leakline_heap::{Release, Torch as _};
 use leakline_ledger::Books;
 use leakline_recording::{Bytes, Proof, StoreKind};
-use leakline_runtime::python::Scope;
+use leakline_runtime::python::{Obj, Scope};
 use leakline_runtime::sandbox::{Inside, Ticket};
 use rustc_hash::FxHashSet;
 
@@ -117,17 +117,8 @@ pub(crate) fn release(inside: &Inside<Message>, releases: &[Release<Ticket>]) {
                 Release::Variable(slot) => inside.empty_variable(scope, slot.thread, slot.frame, slot.code, slot.index),
                 Release::Gradient(ticket) => torch.as_ref()?.drop_gradient(inside.redeem(scope, ticket)?)?,
                 Release::Detach(ticket) => torch.as_ref()?.detach(inside.redeem(scope, ticket)?),
-                Release::DetachNewer(sequence) => {
-                    let torch = torch.as_ref()?;
-                    detach_all(scope, torch, |it| {
-                        torch.grad_fn(it).and_then(|node| torch.sequence(node)) > Some(sequence)
-                    });
-                }
-                Release::Slices { storage, most_bytes } => {
-                    let torch = torch.as_ref()?;
-                    let is_in_it = |it| torch.storages(it).iter().any(|extent| extent.address == storage);
-                    detach_all(scope, torch, |it| is_in_it(it) && torch.own_bytes(it) <= Some(most_bytes));
-                }
+                Release::DetachNewer(sequence) => detach_newer(scope, torch.as_ref()?, sequence),
+                Release::Slices { storage } => empty_slices(scope, torch.as_ref()?, storage),
             }
             Some(())
         };
@@ -138,8 +129,17 @@ pub(crate) fn release(inside: &Inside<Message>, releases: &[Release<Ticket>]) {
 }
 
 /// No variable may name them yet, so they are found in the collector's lists.
-fn detach_all<'s>(scope: &'s Scope, torch: &Torch<'s>, is_wanted: impl Fn(Live<'s>) -> bool) {
+fn plain_tensors<'s>(scope: &'s Scope, torch: &Torch<'s>) -> impl Iterator<Item = Obj<'s>> {
     let plain_types = torch.plain_types;
-    let tensors = scope.tracked(move |object| plain_types.has(object.kind_address));
-    tensors.into_iter().filter(|&tensor| is_wanted(Live(tensor))).for_each(|tensor| torch.detach(tensor));
+    scope.tracked(move |object| plain_types.has(object.kind_address)).into_iter()
+}
+
+fn detach_newer<'s>(scope: &'s Scope, torch: &Torch<'s>, sequence: u64) {
+    let is_newer = |tensor: &_| torch.grad_fn(Live(*tensor)).and_then(|node| torch.sequence(node)) > Some(sequence);
+    plain_tensors(scope, torch).filter(is_newer).for_each(|tensor| torch.detach(tensor));
+}
+
+fn empty_slices<'s>(scope: &'s Scope, torch: &Torch<'s>, storage: usize) {
+    let is_in_it = |tensor: &_| torch.storages(Live(*tensor)).iter().any(|own| own.address == storage);
+    plain_tensors(scope, torch).filter(is_in_it).for_each(|tensor| _ = torch.empty_view(tensor));
 }

@@ -7,7 +7,6 @@ use std::collections::VecDeque;
 use leakline_heap::Torch as _;
 use leakline_ledger::{Books, Roll, RolledModule, RolledTensor};
 use leakline_recording::closeup::Role;
-use leakline_runtime::listener::Allocation;
 use leakline_runtime::python::{Obj, Scope};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -171,8 +170,7 @@ impl<'s> Caller<'s> {
         if is_tensor && !self.tensors.insert(object.address()) {
             return;
         }
-        if let Some(extent) = is_tensor.then(|| self.torch.own_storage(object)).flatten() {
-            let storage = Allocation { address: extent.address, bytes: extent.bytes };
+        if let Some(storage) = is_tensor.then(|| self.torch.own_storage(object)).flatten() {
             self.roll.tensors.push(RolledTensor { storage, device: self.torch.cuda_index(Live(object)), role, module });
         }
         if hops_left > 0 && (is_tensor || object.is_dict() || object.is_sequence()) {

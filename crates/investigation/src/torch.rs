@@ -3,6 +3,8 @@
 use std::cell::RefCell;
 
 use leakline_heap::{Extent, Saved};
+use leakline_runtime::hooks::operators;
+use leakline_runtime::listener::Allocation;
 use leakline_runtime::python::{Obj, Scope};
 use leakline_runtime::sandbox::Inside;
 use rustc_hash::FxHashMap;
@@ -115,12 +117,9 @@ impl<'s> Torch<'s> {
         self.accessors.item(name)?.call([tensor])
     }
 
-    /// The storage of a tensor of any class, unless that has Python code behind its operators, and so has none.
-    pub(crate) fn own_storage(&self, tensor: Obj<'s>) -> Option<Extent> {
-        let mut subclasses = tensor.classes().into_iter().take_while(|class| !self.plain_types.has(class.address()));
-        let is_plain =
-            subclasses.all(|class| class.attributes().and_then(|it| it.item("__torch_dispatch__")).is_none());
-        leakline_heap::Torch::extent(self, Live(is_plain.then(|| self.storage.call([tensor]))??))
+    /// The storage of a tensor of any class. This leaves no trace on it, and does not work in a copy.
+    pub(crate) fn own_storage(&self, tensor: Obj<'s>) -> Option<Allocation> {
+        operators::storage_of(self.accessors.item("_cdata")?.get_for(tensor)?.integer()? as usize)
     }
 
     pub(crate) fn detach(&self, tensor: Obj<'s>) {
@@ -131,6 +130,13 @@ impl<'s> Torch<'s> {
         {
             inside.clear(tensor);
         }
+    }
+
+    /// Takes the storage from a view, and from its base. Does nothing to any other tensor.
+    pub(crate) fn empty_view(&self, tensor: Obj<'s>) -> Option<()> {
+        self.copy()?;
+        let base = self.get(tensor, "_base").filter(|base| !base.is_none())?;
+        self.call(tensor, "set_").and(self.call(base, "set_")).map(drop)
     }
 
     pub(crate) fn drop_gradient(&self, tensor: Obj<'s>) -> Option<()> {

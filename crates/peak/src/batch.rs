@@ -1,7 +1,7 @@
 //! The size of the batch, and the tensors that grow with it.
 
 use leakline_recording::Phase;
-use leakline_recording::closeup::{Form, Input, Operator, Role, Tensor};
+use leakline_recording::closeup::{Form, Input, Operator, Tensor};
 
 use crate::scene::Scene;
 
@@ -44,7 +44,7 @@ impl Batch {
                         || (is_fed(origin) && !(tensor.form == Form::Raw && is_like_a_weight(scene, tensor, origin)))
                 }
                 // With no operator to go by, it is all that a pass makes and does not keep.
-                (Phase::Backward, None) => scene.closeup.operators.is_empty() && scene.pass_at(tensor.died).is_some(),
+                (Phase::Backward, None) => tensor.operator.is_none() && scene.pass_at(tensor.died).is_some(),
                 (Phase::Forward, _) => true,
                 (Phase::Other, _) => starts_with_batch,
             };
@@ -88,7 +88,7 @@ fn is_like_a_weight(scene: &Scene<'_>, tensor: &Tensor, operator: &Operator) -> 
         sizes
     };
     let read = operator.inputs.iter().filter_map(|input| Some((input, &scene.closeup.tensors[input.tensor? as usize])));
-    read.filter(|(_, it)| it.role == Some(Role::Parameter) || it.phase == Phase::Parameters).any(|(input, weight)| {
+    read.filter(|(_, it)| it.is_weight()).any(|(input, weight)| {
         let is_whole =
             |it: &&[u64]| it.iter().try_fold(1u64, |all, &size| all.checked_mul(size)) == Some(input.elements);
         match (tensor.form.shape(), weight.form.shape().filter(is_whole)) {

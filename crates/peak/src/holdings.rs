@@ -43,7 +43,7 @@ pub(crate) type Claims = Vec<Option<usize>>;
 /// The start of the first step after its birth.
 fn outlived_step(scene: &Scene<'_>, id: usize) -> Option<u32> {
     let life = scene.lives[id];
-    let next = scene.setting.steps.iter().map(|step| step.at).find(|&at| at > life.born);
+    let next = scene.step_after(life.born);
     if life.born == BEFORE { Some(BEFORE) } else { next.filter(|&at| life.has(at)) }
 }
 

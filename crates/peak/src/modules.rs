@@ -17,7 +17,6 @@ pub(crate) struct Segment {
     pub(crate) class: String,
 }
 
-#[derive(Default)]
 struct Named {
     path: String,
     /// From its outermost module on.
@@ -64,19 +63,17 @@ impl Modules {
         let parents: BTreeSet<u32> = modules.iter().filter_map(|it| it.parent).collect();
         let named = |id: u32| {
             modules[id as usize].class.as_ref()?;
-            let (mut named, mut names) =
-                (Named { has_children: parents.contains(&id), ..Named::default() }, Vec::new());
+            let (mut folded, mut names) = (Vec::<Segment>::new(), Vec::new());
             for (id, module) in lineage(id).into_iter().map(|id| (id, &modules[id as usize])) {
-                match named.folded.last_mut().filter(|_| module.name.as_deref().is_some_and(|it| WRAPPED.contains(&it)))
-                {
-                    Some(wrapper) => wrapper.class = segment(id).class,
-                    None => {
-                        names.extend(module.name.as_deref().or(module.class.as_deref()).filter(|_| Some(id) != model));
-                        named.folded.push(segment(id));
-                    }
+                let is_wrapped = module.name.as_deref().is_some_and(|it| WRAPPED.contains(&it));
+                if let Some(wrapper) = folded.last_mut().filter(|_| is_wrapped) {
+                    wrapper.class = segment(id).class;
+                } else {
+                    names.extend(module.name.as_deref().or(module.class.as_deref()).filter(|_| Some(id) != model));
+                    folded.push(segment(id));
                 }
             }
-            Some(Named { path: names.join("."), ..named })
+            Some(Named { path: names.join("."), folded, has_children: parents.contains(&id) })
         };
         Self { all: (0..modules.len() as u32).map(named).collect(), model: model.map(segment) }
     }

@@ -1,5 +1,7 @@
 //! What each tensor is: by what a safe point found it to be, or else by when it was made and how long it lived.
 
+use std::collections::BTreeSet;
+
 use leakline_pytorch::{frames, operators};
 use leakline_recording::Phase;
 use leakline_recording::closeup::{BEFORE, Form, NEVER, Role, Tensor};
@@ -50,6 +52,7 @@ impl Part {
 pub(crate) fn of(scene: &Scene<'_>) -> Vec<Part> {
     let forward = scene.tensors().filter(|(_, it)| it.phase == Phase::Forward && it.born != BEFORE);
     let forward: Vec<u32> = forward.map(|(_, it)| it.born).collect();
+    let weights = scene.tensors().filter(|(_, it)| it.is_weight()).map(|(_, it)| it.bytes).collect();
     let part = |(id, tensor): (usize, &Tensor)| {
         let (died, operator) = (scene.lives[id].died, tensor.operator.map(|it| scene.operator(it)));
         let is_cut_short = operator.is_some_and(|it| it.end > scene.end);
@@ -72,7 +75,7 @@ pub(crate) fn of(scene: &Scene<'_>) -> Vec<Part> {
                 None if died == NEVER && may_be_state(scene, tensor) => Part::OptimizerState,
                 _ => Part::Temporaries,
             },
-            (_, Phase::Backward) => of_backward(scene, id, tensor),
+            (_, Phase::Backward) => of_backward(scene, id, tensor, &weights),
             (_, Phase::Forward) => Part::Activations,
             (_, Phase::Other) if operator.is_some_and(|it| !it.made_nodes.is_empty()) => Part::Activations,
             (_, Phase::Other | Phase::Loader) => Part::Other,
@@ -87,14 +90,16 @@ fn may_be_state(scene: &Scene<'_>, tensor: &Tensor) -> bool {
     !scene.setting.ran_out || name.is_none_or(operators::makes_state)
 }
 
-fn of_backward(scene: &Scene<'_>, id: usize, tensor: &Tensor) -> Part {
+/// `weights` are the sizes of the parameters.
+fn of_backward(scene: &Scene<'_>, id: usize, tensor: &Tensor, weights: &BTreeSet<u64>) -> Part {
     let node = |node: Option<u32>| node.map(|it| &scene.closeup.nodes[it as usize]);
     let touched = std::iter::once(tensor.node).chain(scene.readers[id].iter().map(|&it| scene.operator(it).node));
     let given = touched.filter_map(node).find(|node| scene.name(node.name) == operators::ACCUMULATES);
-    let is_unfinished = scene.pass_at(tensor.born).is_some_and(|pass| pass.end >= scene.end) && scene.setting.ran_out;
+    let is_unfinished =
+        scene.pass_at(tensor.born).is_some_and(|pass| pass.end.saturating_add(1) >= scene.end) && scene.setting.ran_out;
     match given {
         _ if scene.pass_at(scene.lives[id].died).is_some() => Part::Temporaries,
-        None if is_unfinished && !scene.closeup.operators.is_empty() => Part::Temporaries,
+        None if is_unfinished && (tensor.operator.is_some() || !weights.contains(&tensor.bytes)) => Part::Temporaries,
         // The gradient of an input.
         _ if scene.batch.scales[id] => Part::Other,
         given => Part::Gradients { since: given.map_or(tensor.born, |node| node.start) },

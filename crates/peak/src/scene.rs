@@ -83,7 +83,7 @@ impl<'a> Scene<'a> {
     /// A close-up may begin in the middle of a step, and then has not seen how the activations so far were made.
     fn first_whole_step(&self) -> Option<u32> {
         let tenth = self.peak.bytes / 10;
-        let next = self.setting.steps.iter().map(|step| step.at).find(|&at| at > BEFORE);
+        let next = self.step_after(BEFORE);
         let is_in_use =
             |id: usize| self.pass_at(self.lives[id].died).is_some() || (self.setting.ran_out && next.is_none());
         let missed = self
@@ -145,7 +145,7 @@ impl<'a> Scene<'a> {
     /// Whether a graph is what kept it: a backward pass freed it, or memory ran out before one could.
     pub(crate) fn was_saved(&self, id: usize) -> bool {
         let (tensor, life) = (&self.closeup.tensors[id], self.lives[id]);
-        let awaits_pass = life.died == NEVER && self.setting.ran_out && life.born >= self.step().start().to_owned();
+        let awaits_pass = life.died == NEVER && self.setting.ran_out && life.born >= *self.step().start();
         let is_forward = tensor.operator.is_some() && tensor.node.is_none() && self.parts[id] == Part::Activations;
         is_forward && (self.pass_at(life.died).is_some() || awaits_pass)
     }
@@ -163,14 +163,20 @@ impl<'a> Scene<'a> {
     }
 
     pub(crate) fn step_at(&self, time: u32) -> Option<StepStart> {
-        self.setting.steps.iter().rfind(|step| step.at <= time).copied()
+        let steps = &self.setting.steps;
+        steps[..steps.partition_point(|step| step.at <= time)].last().copied()
+    }
+
+    /// The start of the first step after a time.
+    pub(crate) fn step_after(&self, time: u32) -> Option<u32> {
+        let steps = &self.setting.steps;
+        Some(steps.get(steps.partition_point(|step| step.at <= time))?.at)
     }
 
     /// The times of the step that has the peak, or of what came before the first.
     pub(crate) fn step(&self) -> RangeInclusive<u32> {
-        let next = self.setting.steps.iter().find(|step| step.at > self.peak.at);
-        self.step_at(self.peak.at).map_or(BEFORE, |step| step.at)
-            ..=next.map_or(self.end, |step| self.end.min(step.at - 1))
+        let next = self.step_after(self.peak.at);
+        self.step_at(self.peak.at).map_or(BEFORE, |step| step.at)..=next.map_or(self.end, |at| self.end.min(at - 1))
     }
 
     pub(crate) fn workspace(&self) -> u64 {

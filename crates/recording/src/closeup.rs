@@ -29,7 +29,8 @@ pub struct Closeup {
     /// Of operators and nodes.
     pub names: Vec<String>,
     pub turns: Vec<Turn>,
-    pub refusals: Vec<Refused>,
+    /// The last.
+    pub refusal: Option<Refused>,
 }
 
 /// One block of a tensor allocator's.
@@ -66,6 +67,12 @@ pub enum Form {
         /// Whether an operator has computed it, and not only made room for it.
         is_result: bool,
     },
+}
+
+impl Tensor {
+    pub fn is_weight(&self) -> bool {
+        self.role.map_or(self.phase == Phase::Parameters, |role| role == Role::Parameter)
+    }
 }
 
 impl Form {
@@ -203,10 +210,6 @@ pub struct Refused {
 }
 
 impl Closeup {
-    pub fn refusal_at(&self, micros: u64) -> Option<&Refused> {
-        self.refusals.iter().find(|refusal| refusal.micros == micros)
-    }
-
     /// Whether every number names an item that there is, and every parent comes before its child.
     pub fn is_sound(&self) -> bool {
         let within = |id: Option<u32>, length: usize| id.is_none_or(|id| (id as usize) < length);
@@ -241,7 +244,7 @@ impl Closeup {
             && self.calls.iter().enumerate().all(call)
             && self.modules.iter().all(|it| within(it.parent, self.modules.len()))
             && self.stacks.iter().enumerate().all(link)
-            && self.refusals.iter().all(|it| has_stack(it.stack) && it.at <= self.end)
+            && self.refusal.iter().all(|it| has_stack(it.stack) && it.at <= self.end)
             && self.turns.iter().all(|it| it.at <= self.end)
     }
 }

@@ -46,6 +46,7 @@ pub(crate) fn tensor(tensor: &LargeTensor) -> String {
     let form = if form.is_empty() { bytes(tensor.bytes) } else { format!("`{form}`") };
     let operator = tensor.operator.as_ref().map(|name| format!(" from {name}")).unwrap_or_default();
     let module = tensor.module.as_ref().filter(|path| !path.is_empty()).map(|path| format!(" in `{path}`"));
+    let form = if tensor.count == 1 && tensor.dtype.is_none() { "one block".to_owned() } else { form };
     format!("{times}{form}, {}{operator}{}", tensor.what, module.unwrap_or_default())
 }
 
@@ -59,10 +60,9 @@ pub(crate) fn batch(remedy: &Remedy) -> Option<String> {
     now.into_iter().chain(largest).reduce(|now, largest| format!("{now} {largest}"))
 }
 
-/// "tensors take 290 MiB, most of all activations (212 MiB)".
+/// "tensors take 290 MiB of 1.1 GiB on the host, and 212 MiB is activations".
 pub(crate) fn gist(peak: &Peak) -> String {
     let largest = peak.parts.iter().find(|part| part.is_tensors);
-    let largest =
-        largest.map(|part| format!(", most of all {} ({})", part.what, bytes(part.bytes))).unwrap_or_default();
+    let largest = largest.map(|part| format!(", and {} is {}", bytes(part.bytes), part.what)).unwrap_or_default();
     format!("tensors take {} of {}{largest}", bytes(peak.tensor_bytes), amount(peak))
 }

@@ -92,7 +92,7 @@ impl Holder<'_> {
     pub(super) fn tell(self, held: Held, tensor_bytes: u64) -> Option<Told> {
         leakline_peak::is_worth_it(held.bytes, tensor_bytes).then_some(())?;
         let (name, amount) = (&self.name, units::bytes(held.bytes));
-        let (title, label, why, help) = match self.holding.hold {
+        let (title, label, why, advice) = match self.holding.hold {
             Hold::Leak { .. } => return None,
             Hold::Pile if self.finding.kind != Kind::Graph => {
                 let text = format!("`{name}` has gathered {amount} at the peak, and lets go of it later: not a leak.");
@@ -129,10 +129,11 @@ impl Holder<'_> {
             name: "release".to_owned(),
             saves_bytes: held.saves,
             location,
-            change: help.clone(),
+            change: advice.clone(),
             ..Remedy::default()
         };
-        let finding = Finding { title, label: Some(label.to_owned()), why: why.to_owned(), help, ..self.finding };
+        let finding =
+            Finding { title, label: Some(label.to_owned()), why: why.to_owned(), help: advice, ..self.finding };
         Some(Told { note: lowers_peak.then_some(note), remedy: lowers_peak.then_some(remedy), finding: Some(finding) })
     }
 }

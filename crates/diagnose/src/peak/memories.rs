@@ -123,14 +123,14 @@ impl Whole {
         // A program that is killed has no reading of its last moments.
         let least = peak.tensor_bytes.saturating_add(if peak.ran_out { self.fixed_bytes() } else { 0 });
         (peak.bytes, peak.limit_bytes) = (self.bytes.max(least), self.limit);
-        let last = [
+        let remainders = [
             other("more tensors, unseen or at another moment", missed),
             other("operators' workspace", *workspace),
             other(SLACK, self.most_slack),
             other(ANOTHER_MOMENT, u64::MAX),
         ];
         let mut left = peak.bytes - peak.tensor_bytes;
-        for Other { what, bytes, location } in self.fixed.into_iter().chain(last) {
+        for Other { what, bytes, location } in self.fixed.into_iter().chain(remainders) {
             let bytes = bytes.min(left);
             left -= bytes;
             match peak.parts.iter_mut().find(|part| part.what == what) {

@@ -56,7 +56,8 @@ fn subject(job: &Job) -> Option<Subject<'_>> {
     if let Some(process) = shortage::short_of_host_memory(job) {
         return Some(Subject { job, process, device: None, failure: None, ran_out: true });
     }
-    let has_tensors = |it: &&Probed| !it.stream.worker && !(it.stream.closeups.is_empty() && it.stream.peak.is_empty());
+    let has_closeups = |it: &Probed| !it.stream.closeups.is_empty() || it.closeups_in.is_some();
+    let has_tensors = |it: &&Probed| !it.stream.worker && (has_closeups(it) || !it.stream.peak.is_empty());
     let fullest = |process: &'_ Probed| {
         let devices = process.stream.gauges.last().into_iter().flat_map(|gauge| &gauge.devices);
         devices.filter(|it| it.peak > 0).map(|it| (it.peak, Reverse(it.index))).max()
@@ -65,6 +66,11 @@ fn subject(job: &Job) -> Option<Subject<'_>> {
     let process =
         job.processes.iter().rev().filter(has_tensors).max_by_key(|it| (fullest(it), it.computes(), resident(it)))?;
     Some(Subject { job, process, device: fullest(process).map(|(_, index)| index.0), failure: None, ran_out: false })
+}
+
+/// The one whose peak is explained.
+pub(crate) fn process(job: &Job) -> Option<&Probed> {
+    subject(job).map(|it| it.process)
 }
 
 /// `holders` are those that the judge found, in any process.
@@ -118,14 +124,13 @@ impl Subject<'_> {
         let closeups = &process.stream.closeups;
         let by_sites = |sites| leakline_peak::explain_sites(sites, closeups.last(), &setting(None, None));
         let mut explanation = if let Some(failure) = self.failure {
-            let has_it = |closeup| Some((closeup, *Closeup::refusal_at(closeup, failure.micros)?));
-            match closeups.iter().find_map(has_it) {
-                Some((closeup, refusal)) => leakline_peak::explain(closeup, &setting(Some(closeup), Some(refusal))),
-                None => {
-                    let mut explanation = by_sites(&failure.sites);
-                    explanation.peak.location = failure.stack.first().map(|frame| process.locate(frame));
-                    explanation
-                }
+            let has_it = |closeup: &&Closeup| closeup.refusal.is_some_and(|it| it.micros == failure.micros);
+            if let Some(closeup) = closeups.iter().find(has_it) {
+                leakline_peak::explain(closeup, &setting(Some(closeup), closeup.refusal))
+            } else {
+                let mut explanation = by_sites(&failure.sites);
+                explanation.peak.location = failure.stack.first().map(|frame| process.locate(frame));
+                explanation
             }
         } else {
             let worth = |it: &Explanation| (it.peak.bytes as f64 * if it.is_whole { FOR_WHOLE } else { 1.0 }) as u64;

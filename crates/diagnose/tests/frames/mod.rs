@@ -25,7 +25,7 @@ pub(crate) fn edited(stream: &[u8], edits: &[u8]) -> Vec<u8> {
             0..8 if other != frame => drop(frames.remove(frame)),
             8..16 => frames.insert(other, frames[frame].clone()),
             16..24 => frames.swap(frame, other),
-            _ if *tag == b'T' => payload[at] = action,
+            _ if *tag != b'J' => payload[at] = action,
             _ => {
                 let start = (at..payload.len()).find(|&at| payload[at].is_ascii_digit()).unwrap_or(at);
                 let digits = payload[start..].iter().take_while(|byte| byte.is_ascii_digit()).count();

@@ -20,6 +20,8 @@ struct InFlight {
     /// Outermost first, as are the calls.
     nodes: Vec<u32>,
     calls: Vec<(Entered, u32)>,
+    /// A backward pass that began with no observer is one node, for as long as the thread is seen to be in it.
+    unobserved_pass: Option<u32>,
 }
 
 struct Whereabouts {
@@ -115,10 +117,11 @@ impl Camera {
     }
 
     pub(super) fn born(&mut self, address: usize, block: Block, memory: Memory, codes: &mut Codes) {
-        self.died(address);
+        self.died(address, codes);
         let Whereabouts { phase, stack, call } = self.whereabouts(codes);
         let (born, thread) = (self.now(), self.thread());
         let (operator, delegate, node) = (thread.operator, thread.delegate, thread.nodes.last().copied());
+        let node = node.or_else(|| self.unobserved_pass(phase == Phase::Backward && operator.is_none(), stack));
         let tensor = Tensor {
             bytes: block.bytes,
             memory,
@@ -137,10 +140,24 @@ impl Camera {
         self.live.insert(address, push(&mut self.closeup.tensors, tensor));
     }
 
-    pub(super) fn died(&mut self, address: usize) {
-        if let Some(id) = self.live.remove(&address) {
-            self.closeup.tensors[id as usize].died = self.now();
+    pub(super) fn died(&mut self, address: usize, codes: &mut Codes) {
+        let Some(id) = self.live.remove(&address) else { return };
+        self.closeup.tensors[id as usize].died = self.now();
+        if self.thread().unobserved_pass.is_some() {
+            let Whereabouts { phase, stack, .. } = self.whereabouts(codes);
+            self.unobserved_pass(phase == Phase::Backward, stack);
         }
+    }
+
+    /// Begins it, draws it out to the present, or ends it.
+    fn unobserved_pass(&mut self, is_in_one: bool, stack: Option<u32>) -> Option<u32> {
+        let (open, now) = (self.thread().unobserved_pass.take(), self.closeup.end);
+        let id = open.filter(|_| is_in_one).or_else(|| {
+            let name = is_in_one.then(|| self.places.name("backward", &mut self.closeup))?;
+            Some(push(&mut self.closeup.nodes, Node { name, stack, start: now, end: now, number: None }))
+        })?;
+        (self.closeup.nodes[id as usize].end, self.thread().unobserved_pass) = (now, Some(id));
+        Some(id)
     }
 
     pub(super) fn tensor_at(&mut self, address: usize) -> Option<&mut Tensor> {
@@ -151,6 +168,7 @@ impl Camera {
     pub(super) fn turn(&mut self, loop_id: u32, micros: u64) {
         let at = self.thread().operator.map(|id| self.closeup.operators[id as usize].start);
         let at = at.unwrap_or_else(|| self.now());
+        self.threads.values_mut().for_each(|thread| thread.unobserved_pass = None);
         self.closeup.turns.push(Turn { at, loop_id, micros });
         if self.thread().operator.is_none() {
             self.thread().calls.clear();
@@ -159,7 +177,7 @@ impl Camera {
 
     pub(super) fn refused(&mut self, micros: u64, codes: &mut Codes) {
         let (Whereabouts { phase, stack, .. }, at) = (self.whereabouts(codes), self.now());
-        self.closeup.refusals.push(Refused { at, micros, phase, stack });
+        self.closeup.refusal = Some(Refused { at, micros, phase, stack });
     }
 
     pub(super) fn operator(&mut self, event: OperatorEvent<'_>, codes: &mut Codes) {

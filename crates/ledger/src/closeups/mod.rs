@@ -133,7 +133,7 @@ impl Ledger {
 
     #[cold]
     pub(crate) fn show_death(&mut self, address: usize) {
-        self.closeups.camera.died(address);
+        self.closeups.camera.died(address, &mut self.codes);
     }
 
     /// What was taken for a tensor has turned out to be a segment of the caching allocator's.
@@ -207,12 +207,13 @@ impl Ledger {
 
     /// Writes the best close-up, and the last if a request was refused in it. The next one starts afresh.
     pub fn conclude_closeups(&mut self) {
-        let was_refused = self.closeups.is_on() && !self.closeups.camera.closeup.refusals.is_empty();
-        if self.closeups.is_on() {
+        let was_refused = self.closeups.is_on() && self.closeups.camera.closeup.refusal.is_some();
+        if self.closeups.is_on() && !was_refused {
             self.end_closeup(false);
         }
         self.closeups.unwritten.take().inspect(|best| self.writer.closeup(best));
         if was_refused {
+            operators::stop_following();
             self.write_closeup();
         }
         self.closeups.searched.clear();

@@ -15,9 +15,9 @@ const LEAST_USED_ON_DEVICE: f64 = 0.9;
 const LEAST_USED_ON_HOST: f64 = 0.6;
 
 fn scaled(scene: &Scene<'_>, factor: f64) -> Vec<Life> {
-    let scale = |(life, &scales): (&Life, &bool)| match scales {
-        true => Life { bytes: (life.bytes as f64 * factor) as u64, ..*life },
-        false => *life,
+    let scale = |(life, &scales): (&Life, &bool)| Life {
+        bytes: if scales { (life.bytes as f64 * factor) as u64 } else { life.bytes },
+        ..*life
     };
     scene.lives.iter().zip(&scene.batch.scales).map(scale).collect()
 }

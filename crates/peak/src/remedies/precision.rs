@@ -22,7 +22,7 @@ struct Casting<'a> {
     copies: Vec<Life>,
 }
 
-fn is_float(input: &&Input) -> bool {
+fn is_float(input: &Input) -> bool {
     input.element_type == ElementType::FLOAT32 && input.elements > 1
 }
 
@@ -67,7 +67,7 @@ impl Casting<'_> {
     }
 
     fn run(&mut self, id: u32, operator: &Operator, made: &[usize]) {
-        let (scene, floats) = (self.scene, operator.inputs.iter().filter(is_float));
+        let (scene, floats) = (self.scene, operator.inputs.iter().filter(|it| is_float(it)));
         let policy = self.policy(operator);
         let first_is_low = floats.clone().next().is_some_and(|first| self.is_low(first));
         let is_low = match policy {

@@ -94,9 +94,9 @@ fn measurements(screen: &mut Screen, report: &Report, shows_peak: bool) {
     memory::devices(screen, &report.devices);
     let in_section = report.at_peak.as_ref().filter(|peak| shows_peak || peak.ran_out);
     match &report.at_peak {
-        Some(peak) if in_section.is_none() => peak::line(screen, peak),
+        Some(peak) if in_section.is_none() => peak::line(screen, report, peak),
         None if shows_peak && report.peak.is_empty() => {
-            screen.field("at peak", "no tensors were seen, so there is no peak of theirs to explain")
+            screen.field("at peak", "no tensors were seen, so there is no peak of theirs to explain");
         }
         None if troubled || shows_peak => memory::peak(screen, &report.peak),
         _ => {}

@@ -8,7 +8,7 @@ use super::screen::{Ink, Screen, prose};
 use crate::text::visible_source;
 use crate::{peak_phrases, phrases};
 
-/// The short form has this many of each sort of row.
+/// The short form has this many modules.
 const FEW: usize = 3;
 const MANY: usize = 12;
 /// A part with less than one in this many of the peak is too small for the short form.
@@ -20,8 +20,10 @@ struct Row {
     location: Option<Location>,
 }
 
-pub(super) fn line(screen: &mut Screen, peak: &Peak) {
-    screen.field("at peak", &format!("{}; `--peak` shows more", peak_phrases::gist(peak)));
+pub(super) fn line(screen: &mut Screen, report: &Report, peak: &Peak) {
+    // A report from the Python API has no command line.
+    let more = if report.subject.is_empty() { "" } else { "; `--peak` shows more" };
+    screen.field("at peak", &(peak_phrases::gist(peak) + more));
 }
 
 /// The short form leaves out the lesser rows, the tensors, and the evidence for what is held for nothing.
@@ -49,9 +51,10 @@ pub(super) fn write(screen: &mut Screen, report: &Report, peak: &Peak, is_whole:
         "largest",
         tensors.map(|it| row(it.bytes.saturating_mul(it.count), peak_phrases::tensor(it), it.location.clone())),
     );
-    remedies(screen, &report.remedies[..report.remedies.len().min(most)], peak);
+    remedies(screen, &report.remedies, peak);
     if !is_whole {
-        return screen.field("", "`leakline report --peak` shows more.");
+        return screen
+            .field("", if report.subject.is_empty() { "" } else { "`--peak` shows more, also on `leakline report`." });
     }
     for held in &peak.held_for_nothing {
         screen.gap();

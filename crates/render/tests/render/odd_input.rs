@@ -1,14 +1,19 @@
-use leakline_render::{Style, compare, comparison_text, html, html_fragment, markdown, terminal, warning_line};
+use leakline_render::{
+    Style, compare, comparison_text, html, html_fragment, markdown, markdown_with_peak, terminal, terminal_with_peak,
+    warning_line,
+};
 use leakline_report::{Finding, Ledger, Report, Series, Timeline};
 
 use crate::samples;
 
 fn assert_renders_cleanly(report: &Report) {
     let mut texts = vec![warning_line(report), markdown(report, None), html(report), html_fragment(report)];
+    texts.push(markdown_with_peak(report, None));
     assert!(texts[0].starts_with("leakline: ") && !texts[0].contains('\n'));
     for width in [0, 1, 80, usize::MAX] {
         let style = Style { colour: false, width };
         texts.extend([terminal(report, style), comparison_text(&compare(report, &samples::leaking()), style)]);
+        texts.push(terminal_with_peak(report, style));
     }
     for text in texts {
         let steering = text.chars().find(|&c| c != '\n' && c.is_control() || ['\u{202e}', '\u{2066}'].contains(&c));
@@ -21,6 +26,9 @@ fn any_string_in_any_field() {
     let long = "漢é ".repeat(400);
     for text in ["", " ", "\n", "#", "é", "\u{301}", "\r\u{7}\u{9b}\u{2066}", &long, samples::AWKWARD] {
         assert_renders_cleanly(&samples::filled_with(text));
+        for (_, report) in samples::peaks() {
+            assert_renders_cleanly(&samples::with_every_string(report, text));
+        }
     }
 }
 

@@ -1,5 +1,5 @@
 use insta::assert_snapshot;
-use leakline_render::{Style, terminal, warning_line};
+use leakline_render::{Style, terminal, terminal_with_peak, warning_line};
 use leakline_report::{Cleared, Finding, Forecast, LibraryGrowth, Report, Verdict};
 
 use crate::samples;
@@ -16,6 +16,14 @@ fn with_finding(finding: Finding) -> Report {
 fn each_sample_in_full() {
     for (name, report) in samples::all() {
         assert_snapshot!(name, plain(&report, 100));
+    }
+}
+
+#[test]
+fn the_peak_as_it_is_printed_unasked_and_in_full() {
+    for (name, report) in samples::peaks() {
+        assert_snapshot!(format!("{name}_unasked"), plain(&report, 100));
+        assert_snapshot!(format!("{name}_in_full"), terminal_with_peak(&report, Style { colour: false, width: 100 }));
     }
 }
 

@@ -11,6 +11,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use self::values::Call;
+pub use self::values::storage_of;
 use super::hook::Real;
 use crate::listener::{self, OperatorEvent};
 use crate::mode::{self, Mode};

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU32, AtomicUsize};
 use leakline_recording::ElementType;
 
 use crate::hooks::hook::Real;
-use crate::listener::{MOST_DIMENSIONS, Operand};
+use crate::listener::{Allocation, MOST_DIMENSIONS, Operand};
 use crate::peek;
 
 pub(super) static INPUT_COUNT: Real = Real::named(c"_ZNK2at14RecordFunction10num_inputsEv");
@@ -60,6 +60,16 @@ fn tensor_in(value: usize, dimensions_at: usize, read: impl Fn(usize) -> Option<
         dimensions,
         sizes,
     })
+}
+
+/// The storage of the `TensorImpl` at `address`. Asking Python for that would leave an object behind, for as long as it lives.
+///
+/// None if it has no memory, or if no operator has shown the layout yet.
+pub fn storage_of(address: usize) -> Option<Allocation> {
+    let storage = known(&DIMENSIONS).and_then(|_| peek::word(address.wrapping_add(FIRST_FIELD)))?;
+    let fields: [usize; STORAGE_BYTES / WORD + 1] = peek::words(storage)?;
+    let (address, bytes) = (fields[FIRST_FIELD / WORD], fields[STORAGE_BYTES / WORD] as u64);
+    (address != 0 && bytes > 0).then_some(Allocation { address, bytes })
 }
 
 fn fills_its_storage(tensor: Operand) -> bool {
