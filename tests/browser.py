@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,12 +24,9 @@ _IS_PAINTED = """canvas => {
 }"""
 
 
-def exercise(page_path: str | os.PathLike[str], expect_text: Iterable[str] = ()) -> None:
-    """Assert that the page logs no error, requests nothing, draws and zooms its chart, and shows each text.
-
-    A report with no timeline, such as one of `leakline check`, must have no chart; expect "Memory over" to insist on
-    one. Skips the test if there is no Chromium on PATH.
-    """
+@contextlib.contextmanager
+def opened(page_path: str | os.PathLike[str]) -> Iterator[Page]:
+    """The page, which must log no error and request nothing. Skips the test if there is no Chromium on PATH."""
     executable = next(filter(None, map(shutil.which, _BROWSERS)), None)
     if executable is None:
         pytest.skip("no chromium on PATH")
@@ -45,7 +43,18 @@ def exercise(page_path: str | os.PathLike[str], expect_text: Iterable[str] = ())
         page.on("request", lambda request: requests.append(request.url))
         page.goto(address)
         assert not errors, f"the page logged errors: {errors}"
+        yield page
+    assert not errors, f"the page logged errors: {errors}"
+    assert requests == [address], f"the page made requests: {requests}"
 
+
+def exercise(page_path: str | os.PathLike[str], expect_text: Iterable[str] = ()) -> None:
+    """Assert that the page logs no error, requests nothing, draws and zooms its chart, and shows each text.
+
+    A report with no timeline, such as one of `leakline check`, must have no chart; expect "Memory over" to insist on
+    one.
+    """
+    with opened(page_path) as page:
         shown = page.inner_text("body")
         for text in expect_text:
             assert text in shown, f"{text!r} is not shown as text in:\n{shown}"
@@ -58,9 +67,6 @@ def exercise(page_path: str | os.PathLike[str], expect_text: Iterable[str] = ())
             if len(timelines[0]["x"]) > 3:
                 _zoom(page)
             _visit_timelines(page)
-
-    assert not errors, f"the page logged errors: {errors}"
-    assert requests == [address], f"the page made requests: {requests}"
 
 
 def _zoom(page: Page) -> None:

@@ -147,6 +147,11 @@ def test_under_autocast_tensors_have_their_type_and_it_is_not_offered_again(proj
     assert "mixed-precision" not in remedies(report)
 
 
+def test_compiled_code_gets_only_the_remedies_that_need_no_operators(project):
+    report = project.run(MODEL, "model = torch.compile(model, backend='aot_eager')", TRAIN).report
+    assert (part(report, "parameters"), set(remedies(report))) == (PARAMETERS, {"half-batch", "optimizer"})
+
+
 def test_with_lora_only_the_adapters_have_state_and_gradients(project):
     pytest.importorskip("peft")
     adapt = """

@@ -3,17 +3,14 @@
 import contextlib
 import json
 import re
-import shutil
 
 import pytest
+from browser import opened
 from harness import Project
 
 sync_api = pytest.importorskip("playwright.sync_api")
 expect = sync_api.expect
 expect.set_options(timeout=30_000)
-
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="no chromium on PATH")
 
 TRANSFORMER = """
 import torch
@@ -54,21 +51,6 @@ for step in range(30):
 MARKUP = "</script><!--<img id=planted src=x>&amp;"
 NO_PATTERN = "(a+[*\\"
 ODD_NAMES = [MARKUP, NO_PATTERN, "__proto__", "\x1b[2J\u202e\n"]
-
-
-@contextlib.contextmanager
-def opened(path):
-    """The page, which must log no error, such as a breach of its policy, and request nothing."""
-    errors, requests = [], []
-    with sync_api.sync_playwright() as playwright, playwright.chromium.launch(executable_path=CHROMIUM) as browser:
-        page = browser.new_page(offline=True)
-        page.on("console", lambda message: errors.append(message.text) if message.type == "error" else None)
-        page.on("pageerror", lambda error: errors.append(str(error)))
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(path.as_uri())
-        assert errors == []
-        yield page
-    assert (errors, requests) == ([], [path.as_uri()])
 
 
 @pytest.fixture(scope="module")

@@ -97,7 +97,7 @@ pub struct LargeTensor {
     pub location: Option<Location>,
 }
 
-/// Tensors' memory within the worst step. Time is counted in allocations and frees.
+/// Tensors' memory within the worst step. Time is counted in events.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Course {

@@ -44,6 +44,8 @@ fn classes<'a>(scene: &Scene<'a>) -> Vec<&'a str> {
     let mut all = BTreeMap::<&str, (u64, BTreeSet<u32>)>::new();
     for (id, tensor) in scene.tensors().filter(|&(id, _)| scene.was_saved(id)) {
         let calls = scene.calls_around(tensor.operator.and_then(|it| scene.operator(it).call));
+        // A whole model would be computed again all at once.
+        let calls = calls.filter(|&call| scene.closeup.calls[call as usize].parent.is_some());
         let by_class: BTreeMap<&str, u32> = calls.filter_map(|call| Some((class_of(scene, call)?, call))).collect();
         for (class, call) in by_class {
             let (bytes, modules) = all.entry(class).or_default();
@@ -57,7 +59,9 @@ fn classes<'a>(scene: &Scene<'a>) -> Vec<&'a str> {
 }
 
 fn of_class(scene: &Scene<'_>, class: &str) -> Remedy {
-    let outermost = |call| scene.calls_around(call).filter(|&it| class_of(scene, it) == Some(class)).last();
+    let is_one =
+        |&call: &u32| class_of(scene, call) == Some(class) && scene.closeup.calls[call as usize].parent.is_some();
+    let outermost = |call| scene.calls_around(call).filter(is_one).last();
     let stretches: Stretches = scene.closeup.operators.iter().map(|it| outermost(it.call)).collect();
     let calls: BTreeSet<u32> = stretches.iter().flatten().copied().collect();
     let mut modules: Vec<String> = Vec::new();

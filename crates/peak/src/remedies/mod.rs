@@ -7,7 +7,7 @@ mod optimizer;
 mod precision;
 
 use leakline_recording::Phase;
-use leakline_recording::closeup::BEFORE;
+use leakline_recording::closeup::{BEFORE, Tensor};
 use leakline_report::Remedy;
 
 use crate::replay::{self, Life};
@@ -33,12 +33,18 @@ pub(crate) fn saving(scene: &Scene<'_>, lives: &[Life]) -> u64 {
     peak_of(scene, &scene.lives).saturating_sub(peak_of(scene, lives))
 }
 
-/// Compiled code allocates past the dispatcher, and a snapshot has no operators at all.
+/// Compiled code allocates past the dispatcher, and has one node for all of its operators. A snapshot has neither.
 fn sees_operators(scene: &Scene<'_>) -> bool {
-    let made = scene.tensors().filter(|(_, it)| it.phase == Phase::Forward && it.born != BEFORE);
-    let (seen, all) =
-        made.fold((0, 0), |(seen, all), (_, it)| (seen + it.operator.map_or(0, |_| it.bytes), all + it.bytes));
-    seen > all / 10 * 8 && scene.whole_from.is_some()
+    let is_mostly_seen = |phase| {
+        let made = scene
+            .tensors()
+            .map(|(_, it)| it)
+            .filter(|it| it.phase == phase && it.born > scene.whole_from.unwrap_or(BEFORE));
+        let (seen, unseen): (Vec<_>, Vec<_>) = made.partition(|it| scene.origin(it).is_some());
+        let bytes = |tensors: Vec<&Tensor>| tensors.iter().map(|it| it.bytes).sum::<u64>();
+        bytes(seen) >= 4 * bytes(unseen)
+    };
+    scene.whole_from.is_some() && is_mostly_seen(Phase::Forward) && is_mostly_seen(Phase::Backward)
 }
 
 /// The stack that made the worst step's first call of a model, or else the first of all.

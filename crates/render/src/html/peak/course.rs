@@ -13,7 +13,7 @@ pub(super) fn frame() -> Markup {
     html! {
         section.sheet #course-sheet hidden {
             h2 #course-chart-title { "Memory within the worst step" }
-            p.quiet { "Tensors only. Time is counted in events, each an allocation or a free." }
+            p.quiet { "Tensors only. Time is counted in events: allocations, frees and operators." }
             (chart_area("course-"))
             (zoom_controls("course-", "Whole step", &Markup::default(), &Markup::default()))
         }
