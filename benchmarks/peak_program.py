@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import json
 import os
+import time
 from collections.abc import Callable
 
 import torch
@@ -131,6 +132,9 @@ def main() -> None:
         print(json.dumps({getattr(kind, "value", kind): amount for kind, amount in peak.items()}))
     elif arguments.measure:
         print(json.dumps({"Total": torch.cuda.max_memory_allocated()}))
+    if arguments.device != "cpu":
+        # PyTorch aborts if Python ends while autograd's thread is still letting go of the last pass.
+        time.sleep(0.5)
 
 
 if __name__ == "__main__":

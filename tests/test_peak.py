@@ -101,7 +101,7 @@ def test_a_run_says_when_what_and_where(project):
 def test_one_step_with_no_loop_is_enough(project):
     report = project.run(MODEL, "model(torch.randn(2048, 128)).mean().backward()").report
     assert_figures_agree(report)
-    assert part(report, "parameters") == PARAMETERS
+    assert (report["verdict"], report["steps"], part(report, "parameters")) == ("inconclusive", 0, PARAMETERS)
     assert set(remedies(report)) == {"half-batch", "checkpointing", "mixed-precision"}
 
 
@@ -426,7 +426,9 @@ def test_running_out_in_the_first_forward_pass_prints_the_short_form(on_stand_in
 
 def test_the_largest_batch_fits_and_a_fifth_more_does_not(on_stand_in):
     on_stand_in.environment["STAND_IN_MIB"] = "2048"
-    on_stand_in.write(ON_GPU, MODEL, "import sys", TRAIN.replace("2048", "int(sys.argv[1])"))
+    # PyTorch aborts if Python ends while autograd's thread is still letting go of the last pass.
+    settle = "time.sleep(0.5)"
+    on_stand_in.write(ON_GPU, MODEL, "import sys, time", TRAIN.replace("2048", "int(sys.argv[1])"), settle)
     largest = remedies(on_stand_in.leakline("run", "train.py", "4096").report)["half-batch"]["largest_batch"]
     assert on_stand_in.bare("train.py", str(largest)).status == 0
     assert "OutOfMemoryError" in on_stand_in.bare("train.py", str(largest * 6 // 5)).stderr

@@ -406,6 +406,9 @@ impl Stack {
         let spans = function.spans.iter().filter(|_| followed).flat_map(|spans| spans.loops.iter().enumerate());
         for (index, &span) in spans.filter(|(_, span)| span.contains(place.offset)) {
             let id = loops.inside(innermost(&self.chain, &context), (code, index as u32), function.user);
+            if context.in_forward {
+                loops.found_in_model(id);
+            }
             self.chain.push(Active { id, span, depth: Some(depth), call: None });
             context.in_loop = true;
         }

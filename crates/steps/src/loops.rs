@@ -65,6 +65,8 @@ pub struct Loop {
     begun: u64,
     is_busy: bool,
     was_called: bool,
+    /// Whether it lies inside a forward pass, and so goes over layers or positions.
+    is_in_model: bool,
     /// For a loop of the user's in a coroutine: how far one iterator has come while an event loop ran it.
     lasting: Lasting,
     /// Whether its frame's variables have been seen to change.
@@ -201,6 +203,10 @@ impl Loops {
         self.stale |= was_long != (lasting.moves() >= SHORT);
     }
 
+    pub fn found_in_model(&mut self, id: LoopId) {
+        self.all[id as usize].is_in_model = true;
+    }
+
     pub fn progressed(&mut self, id: LoopId) {
         self.all[id as usize].shows_progress = true;
     }
@@ -327,6 +333,9 @@ impl Loops {
     /// With no model to go by: the loop that fetches batches, or else the outermost long loop over the user's code.
     fn choose_without_model(&self, id: LoopId, roles: &mut [Role]) -> bool {
         let entry = &self[id];
+        if entry.is_in_model {
+            return false;
+        }
         // One long loop in a coroutine is the program, and the event loop only runs it, unless other tasks do the work.
         let is_the_program =
             |task: &Loop| task.lasting.moves() >= SHORT && (task.is_often_busy() || 2 * task.blocks >= entry.blocks);
