@@ -1,5 +1,7 @@
 //! The size of the batch, and the tensors that grow with it.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use leakline_recording::Phase;
 use leakline_recording::closeup::{Form, Input, Operator, Tensor};
 
@@ -50,14 +52,27 @@ impl Batch {
             };
             batch.scales.push(scales);
         }
-        // A library may be given its workspace for good, and an operator may have room for one sample at a time.
+        // A library's workspace may be given for good or have one size, and an operator may have room for one sample.
+        let fixed = fixed_workspaces(scene);
         for (id, tensor) in scene.tensors().filter(|(_, it)| it.form.is_workspace()) {
             let is_brief = tensor.operator.is_some_and(|it| tensor.died < scene.operator(it).end);
+            batch.scales[id] &= !fixed.contains(&tensor.bytes);
             batch.scales[id] &=
                 is_brief && tensor.form.shape().is_none_or(|shape| shape.first().copied() == batch.size);
         }
         batch
     }
+}
+
+/// The sizes that operators ask for whatever they are given, as they do for cuBLAS.
+fn fixed_workspaces(scene: &Scene<'_>) -> BTreeSet<u64> {
+    const LEAST_DIFFERENT_INPUTS: usize = 3;
+    let mut inputs = BTreeMap::<u64, BTreeSet<u64>>::new();
+    for (_, tensor) in scene.tensors().filter(|(_, it)| it.form == Form::Raw) {
+        let first = tensor.operator.and_then(|it| scene.operator(it).inputs.first());
+        inputs.entry(tensor.bytes).or_default().extend(first.map(|input| input.elements));
+    }
+    inputs.into_iter().filter(|(_, sizes)| sizes.len() >= LEAST_DIFFERENT_INPUTS).map(|(bytes, _)| bytes).collect()
 }
 
 fn is_data(tensor: &Tensor) -> bool {
