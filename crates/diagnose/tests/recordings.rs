@@ -102,7 +102,7 @@ fn of_many_ranks_the_fullest_is_explained_in_full() {
         let mut gauge = whole.gauges.last().unwrap().clone();
         gauge.resident.peak += u64::from(rank == 7);
         writer.record(&Record::Gauge(gauge));
-        writer.closeup(whole.closeups.last().unwrap());
+        writer.closeup(&whole.closeups.last().unwrap().pack());
         writer.flush().unwrap();
     }
     let peak = report(&Job::read(folder.path()).unwrap()).at_peak.unwrap();

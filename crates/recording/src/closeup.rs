@@ -2,6 +2,7 @@
 //!
 //! Time is a count of events. A number that names another item is its position in the close-up's list of those.
 
+use arrayvec::ArrayVec;
 use serde::{Deserialize, Serialize};
 
 use crate::{Frame, Memory, Phase};
@@ -9,6 +10,8 @@ use crate::{Frame, Memory, Phase};
 /// The time of what was there before the close-up began, and of what has not happened when it ends.
 pub const BEFORE: u32 = 0;
 pub const NEVER: u32 = u32::MAX;
+/// As many as PyTorch keeps inside a tensor.
+pub const MOST_DIMENSIONS: usize = 5;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Closeup {
@@ -62,7 +65,7 @@ pub enum Form {
     Raw,
     Array {
         /// None if it has too many dimensions.
-        shape: Option<Vec<u64>>,
+        shape: Option<ArrayVec<u64, MOST_DIMENSIONS>>,
         element_type: ElementType,
         /// Whether an operator has computed it, and not only made room for it.
         is_result: bool,
@@ -209,7 +212,14 @@ pub struct Refused {
     pub stack: Option<u32>,
 }
 
+/// A close-up as it is written.
+pub struct Packed(pub(crate) Vec<u8>);
+
 impl Closeup {
+    pub fn pack(&self) -> Packed {
+        Packed(postcard::to_stdvec(self).unwrap_or_default())
+    }
+
     /// Whether every number names an item that there is, and every parent comes before its child.
     pub fn is_sound(&self) -> bool {
         let within = |id: Option<u32>, length: usize| id.is_none_or(|id| (id as usize) < length);

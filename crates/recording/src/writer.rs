@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::{CLOSEUP_TAG, Closeup, JSON_TAG, MAGIC, READINGS_TAG, Readings, Record, TICKS_TAG, Tick, VERSION};
+use crate::closeup::Packed;
+use crate::{CLOSEUP_TAG, JSON_TAG, MAGIC, READINGS_TAG, Readings, Record, TICKS_TAG, Tick, VERSION};
 
 /// How much may wait in memory while the file cannot be opened for a reason that may pass.
 const MOST_WAITING: usize = 4 << 20;
@@ -60,8 +61,8 @@ impl Writer {
         self.frame(JSON_TAG, &serde_json::to_vec(record).unwrap_or_default());
     }
 
-    pub fn closeup(&mut self, closeup: &Closeup) {
-        self.frame(CLOSEUP_TAG, &postcard::to_stdvec(closeup).unwrap_or_default());
+    pub fn closeup(&mut self, closeup: &Packed) {
+        self.frame(CLOSEUP_TAG, &closeup.0);
     }
 
     /// After an error the stream must be given up, since it may end inside a record.

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use leakline_recording::closeup::MOST_DIMENSIONS;
 use leakline_recording::{Asker, ElementType, Memory};
 
 use crate::arch::PAGE;
@@ -109,9 +110,6 @@ pub enum DriverEvent {
     /// A context ends, with all that was allocated in it.
     Resetting,
 }
-
-/// A tensor has the sizes of up to this many dimensions in itself.
-pub const MOST_DIMENSIONS: usize = 5;
 
 /// A tensor that an operator takes or returns.
 #[derive(Clone, Copy)]

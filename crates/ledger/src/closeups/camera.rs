@@ -1,7 +1,10 @@
 //! Enters each event in the close-up that is being taken.
+//!
+//! No event leaves a small block of its own behind. Such blocks settle between the program's tensors, and keep `malloc` from
+//! using that room again: ResNet-18 took a third more memory for its steps.
 
 use leakline_pytorch::{frames, operators};
-use leakline_recording::closeup::{BEFORE, Form, Input, ModuleCall, NEVER, Node, Operator, Refused, Tensor, Turn};
+use leakline_recording::closeup::{BEFORE, Form, Input, ModuleCall, NEVER, Node, Operator, Packed, Refused, Tensor, Turn};
 use leakline_recording::{Closeup, Memory, Phase, Site};
 use leakline_runtime::listener::{Operand, OperatorEvent};
 use leakline_runtime::os::{self, ThreadHandle};
@@ -24,6 +27,11 @@ struct InFlight {
     unobserved_pass: Option<u32>,
 }
 
+struct InputOf {
+    operator: u32,
+    input: Input,
+}
+
 struct Whereabouts {
     phase: Phase,
     stack: Option<u32>,
@@ -32,7 +40,9 @@ struct Whereabouts {
 
 #[derive(Default)]
 pub(super) struct Camera {
+    /// Its operators lack their inputs.
     pub(super) closeup: Closeup,
+    inputs: Vec<InputOf>,
     pub(super) places: Places,
     /// The tensors that are alive, by address. Between two close-ups, those that were at the end of the last.
     pub(super) live: FxHashMap<usize, u32>,
@@ -40,7 +50,8 @@ pub(super) struct Camera {
 }
 
 fn form_of(operand: &Operand, is_result: bool) -> Form {
-    Form::Array { shape: operand.shape().map(<[u64]>::to_vec), element_type: operand.element_type, is_result }
+    let shape = operand.shape().and_then(|sizes| sizes.try_into().ok());
+    Form::Array { shape, element_type: operand.element_type, is_result }
 }
 
 fn is_whole(operand: &Operand) -> bool {
@@ -54,6 +65,7 @@ impl Camera {
         self.closeup = Closeup { micros, modules, stacks, frames, names, ..Closeup::default() };
         let (were_live, mut by_site) = (std::mem::take(&mut self.live), FxHashMap::default());
         self.threads.clear();
+        self.inputs.clear();
         // What a site keeps at each step is like what it kept before, unless that came from several modules.
         let mut kept = FxHashMap::<_, Option<&Tensor>>::default();
         for tensor in were_live.values().map(|&id| &earlier[id as usize]) {
@@ -80,6 +92,15 @@ impl Camera {
             let tensor = Tensor { bytes, born: BEFORE, died: NEVER, operator, delegate, node, ..like.clone() };
             self.live.insert(address, push(&mut self.closeup.tensors, tensor));
         }
+    }
+
+    pub(super) fn pack(&mut self) -> Packed {
+        for InputOf { operator, input } in &self.inputs {
+            self.closeup.operators[*operator as usize].inputs.push(*input);
+        }
+        let packed = self.closeup.pack();
+        self.closeup.operators.iter_mut().for_each(|operator| operator.inputs = Vec::new());
+        packed
     }
 
     fn now(&mut self) -> u32 {
@@ -228,8 +249,10 @@ impl Camera {
             first_size: operand.shape().and_then(<[u64]>::first).copied().unwrap_or(0),
             element_type: operand.element_type,
         };
+        let id = self.closeup.operators.len() as u32;
+        self.inputs.extend(inputs.iter().map(|operand| InputOf { operator: id, input: input(operand) }));
         let operator = Operator {
-            inputs: inputs.iter().map(input).collect(),
+            inputs: Vec::new(),
             name: self.places.name(name, &mut self.closeup),
             start: self.now(),
             end: NEVER,
@@ -239,7 +262,8 @@ impl Camera {
             node: self.thread().nodes.last().copied(),
             made_nodes: next_node..next_node,
         };
-        let (id, thread) = (push(&mut self.closeup.operators, operator), self.thread());
+        self.closeup.operators.push(operator);
+        let thread = self.thread();
         (thread.operator, thread.delegate) = (Some(id), None);
     }
 

@@ -4,7 +4,8 @@ mod camera;
 mod places;
 mod roll;
 
-use leakline_recording::{Closeup, Phase};
+use leakline_recording::Phase;
+use leakline_recording::closeup::Packed;
 use leakline_runtime::hooks::operators;
 use leakline_runtime::listener::OperatorEvent;
 use leakline_runtime::safe_point;
@@ -29,7 +30,7 @@ pub(crate) struct Closeups {
     plan: Plan,
     camera: Camera,
     /// The best so far, if it is yet to be written.
-    unwritten: Option<Closeup>,
+    unwritten: Option<Packed>,
     /// How many of the frames have their source text.
     filled: usize,
     /// The outermost modules that this close-up has called the roll for.
@@ -185,23 +186,23 @@ impl Ledger {
         if ending.is_urgent {
             self.write_closeup();
         } else if ending.is_best {
-            self.closeups.unwritten = Some(self.developed().clone());
+            self.closeups.unwritten = Some(self.packed());
         }
     }
 
     /// The close-up, with the text of the user's lines.
-    fn developed(&mut self) -> &Closeup {
+    fn packed(&mut self) -> Packed {
         let Closeups { camera, filled, .. } = &mut self.closeups;
         let frames = &mut camera.closeup.frames;
         let from = std::mem::replace(filled, frames.len());
         source::fill(frames[from..].iter_mut().filter(|frame| frame.library.is_none()));
-        &camera.closeup
+        camera.pack()
     }
 
     fn write_closeup(&mut self) {
-        self.developed();
+        let packed = self.packed();
         self.closeups.unwritten = None;
-        self.writer.closeup(&self.closeups.camera.closeup);
+        self.writer.closeup(&packed);
         self.flush();
     }
 

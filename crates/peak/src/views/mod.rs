@@ -115,7 +115,7 @@ fn largest_tensors(scene: &Scene<'_>, items: &[Item<'_>]) -> Vec<LargeTensor> {
             form if form.is_workspace() && tensor.operator.is_none_or(|it| scene.operator(it).end <= scene.end) => {
                 (None, Some("workspace"))
             }
-            Form::Array { shape, element_type, .. } => (shape.clone(), element_type.name()),
+            Form::Array { element_type, .. } => (tensor.form.shape(), element_type.name()),
             Form::Raw | Form::Unknown => (None, None),
         };
         let node = tensor.node.filter(|_| tensor.phase != leakline_recording::Phase::Forward);
@@ -132,7 +132,7 @@ fn largest_tensors(scene: &Scene<'_>, items: &[Item<'_>]) -> Vec<LargeTensor> {
             what: what.to_owned(),
             bytes,
             count: sum.count,
-            shape,
+            shape: shape.map(<[u64]>::to_vec),
             dtype: dtype.map(str::to_owned),
             operator: operator.map(str::to_owned),
             module: module.map(|folded| scene.modules.spell(folded)),

@@ -7,9 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use leakline_recording::ElementType;
+use leakline_recording::closeup::MOST_DIMENSIONS;
 
 use crate::hooks::hook::Real;
-use crate::listener::{Allocation, MOST_DIMENSIONS, Operand};
+use crate::listener::{Allocation, Operand};
 use crate::peek;
 
 pub(super) static INPUT_COUNT: Real = Real::named(c"_ZNK2at14RecordFunction10num_inputsEv");
