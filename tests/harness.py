@@ -37,6 +37,21 @@ def train_step():
 """
 OUTPUT_BYTES = 256 * 64 * 4
 
+# A layer for models whose modules matter.
+BLOCK = """
+import torch
+from torch import nn
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.LayerNorm(128)
+        self.mlp = nn.Sequential(nn.Linear(128, 512), nn.GELU(), nn.Linear(512, 128))
+
+    def forward(self, x):
+        return x + self.mlp(self.norm(x))
+"""
+
 # For tests that are not about tensors, and need not wait for `import torch`.
 PLAIN_LEAK = """
 kept = []

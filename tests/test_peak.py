@@ -6,20 +6,10 @@ import sys
 
 import pytest
 from gpu import MIB, ON_GPU, RECORDING
+from harness import BLOCK
 
-MODEL = """
-import torch
-from torch import nn
+MODEL = f"""{BLOCK}
 from torch.utils.checkpoint import checkpoint
-
-class Block(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.norm = nn.LayerNorm(128)
-        self.mlp = nn.Sequential(nn.Linear(128, 512), nn.GELU(), nn.Linear(512, 128))
-
-    def forward(self, x):
-        return x + self.mlp(self.norm(x))
 
 class Model(nn.Module):
     def __init__(self):
@@ -96,6 +86,28 @@ def test_a_run_says_when_what_and_where(project):
     whole = project.leakline("report", "--peak").stdout
     for words in ("optimizer state", "layers[*].mlp", "float32[2048, 512]", "These are estimates", "Halve the batch"):
         assert words in whole
+
+
+def test_watching_the_first_steps_does_not_scatter_the_heap(project):
+    pytest.importorskip("torchvision")
+    project.write("""
+        import resource, torch, torchvision
+
+        model = torchvision.models.resnet18()
+        optimizer = torch.optim.Adam(model.parameters())
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        for step in range(4):
+            loss = model(torch.randn(8, 3, 64, 64)).mean()
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+    """)
+    # With these, glibc keeps every tensor in its heap from the start, as it comes to do in a longer run.
+    project.environment |= {"MALLOC_MMAP_THRESHOLD_": str(32 * MIB), "MALLOC_TRIM_THRESHOLD_": str(1024 * MIB)}
+    bare = [int(project.bare().stdout) for _ in range(3)]
+    watched = [int(project.leakline("run", "train.py").stdout) for _ in range(3)]
+    assert min(watched) < 1.1 * max(bare)
 
 
 def test_one_step_with_no_loop_is_enough(project):

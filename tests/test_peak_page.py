@@ -6,25 +6,13 @@ import re
 
 import pytest
 from browser import opened
-from harness import Project
+from harness import BLOCK, Project
 
 sync_api = pytest.importorskip("playwright.sync_api")
 expect = sync_api.expect
 expect.set_options(timeout=30_000)
 
 TRANSFORMER = """
-import torch
-from torch import nn
-
-class Block(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.norm = nn.LayerNorm(128)
-        self.mlp = nn.Sequential(nn.Linear(128, 512), nn.GELU(), nn.Linear(512, 128))
-
-    def forward(self, x):
-        return x + self.mlp(self.norm(x))
-
 class Model(nn.Module):
     def __init__(self):
         super().__init__()
@@ -56,7 +44,7 @@ ODD_NAMES = [MARKUP, NO_PATTERN, "__proto__", "\x1b[2J\u202e\n"]
 @pytest.fixture(scope="module")
 def transformer_page(tmp_path_factory):
     with contextlib.closing(Project(tmp_path_factory.mktemp("transformer"))) as project:
-        project.run(TRANSFORMER, options=["--html", "page.html"]).assert_healthy()
+        project.run(BLOCK, TRANSFORMER, options=["--html", "page.html"]).assert_healthy()
     return project.folder / "page.html"
 
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use leakline_diagnose::Job;
+use leakline_diagnose::{Job, Settings};
 use leakline_monitor::Role;
 use leakline_recording::folder;
 use leakline_report::{Kind, Note, Report, Verdict};
@@ -141,7 +141,11 @@ impl EarlyWarning {
         if self.given || start < self.next {
             return;
         }
-        let certain = |job: Job| Some(crate::diagnose(&job)).filter(|report| is_certain(report, job.has_run_a_model()));
+        let settings = Settings { skips_peak: true, ..Settings::default() };
+        let certain = |job: Job| {
+            let report = leakline_diagnose::diagnose(&job, &settings, &leakline_check::is_suppressed);
+            is_certain(&report, job.has_run_a_model()).then_some(report)
+        };
         if let Some(report) = Job::read(recording).ok().and_then(certain) {
             interject(&leakline_render::warning_line(&report));
             self.given = true;

@@ -119,6 +119,10 @@ impl Job {
         }))
     }
 
+    pub(crate) fn most_resident(&self) -> Option<u64> {
+        self.processes.iter().filter_map(Probed::most_resident).max()
+    }
+
     pub fn has_run_a_model(&self) -> bool {
         self.processes.iter().any(Probed::computes)
     }

@@ -40,6 +40,8 @@ pub use thresholds::Thresholds;
 pub struct Settings {
     /// Whether the report is to list everything that was considered.
     pub explains: bool,
+    /// For a reader that only asks what grows.
+    pub skips_peak: bool,
     pub thresholds: Thresholds,
     /// A rule to leave out. The corpus test shows with this that each one is needed.
     pub without: Option<Rule>,
@@ -76,7 +78,8 @@ pub fn diagnose(job: &Job, settings: &Settings, is_ignored: &(dyn Fn(&str, Kind)
         () if gap.is_some() => Verdict::Inconclusive,
         () => Verdict::Healthy,
     };
-    let (gap, peak) = (gap.filter(|_| verdict == Verdict::Inconclusive), peak::explain(job, holders));
+    let gap = gap.filter(|_| verdict == Verdict::Inconclusive);
+    let peak = if settings.skips_peak { None } else { peak::explain(job, holders) };
     let mut report = summary::report(job, settings, verdict, gap, &causes, peak);
     report.notes.splice(0..0, notes);
     report.considered = settings.explains.then_some(considered);

@@ -86,6 +86,10 @@ impl Probed {
         Self { id, stream, closeups_in: None, loops, outer_loops, steps, metered, clock }
     }
 
+    pub(crate) fn most_resident(&self) -> Option<u64> {
+        crate::summary::peak(self.stream.gauges.iter().map(|gauge| &gauge.resident))
+    }
+
     pub(crate) fn computes(&self) -> bool {
         self.loops.iter().any(|it| it.sort != Sort::Plain)
     }

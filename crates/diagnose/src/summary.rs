@@ -75,8 +75,7 @@ pub(crate) fn report(
     explained: Option<Explained>,
 ) -> Report {
     let (steps, leader) = (job.steps(), job.leader());
-    let peak = peak(job.processes.iter().flat_map(|process| &process.stream.gauges).map(|gauge| &gauge.resident));
-    let peak = peak.max(explained.as_ref().and_then(|it| it.host_bytes));
+    let peak = job.most_resident().max(explained.as_ref().and_then(|it| it.host_bytes));
     let with_peak =
         match (explained.as_ref().map(|it| &it.peak).filter(|it| it.memory != "host"), peak.map(units::bytes)) {
             (Some(device), Some(host)) => {

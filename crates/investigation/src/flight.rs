@@ -8,7 +8,7 @@ use leakline_runtime::python::{self, Gil};
 use leakline_runtime::sandbox::{self, Failure, Inside, Pages, Sandbox, Supervisor};
 use leakline_system::micros;
 
-use crate::message::{Census, Freed, Message};
+use crate::message::{Census, Freed, Message, with_tickets};
 use crate::program::Paused;
 use crate::room::Room;
 use crate::stores;
@@ -33,8 +33,7 @@ impl Brief<'_> {
         (program.since, program.pages, program.growing_sites) = (self.since, self.pages, self.growing_sites);
         let setting = Setting { collector_off: !collector.was_on, ..self.setting };
         let (findings, plans) = leakline_heap::growth(&program, &setting);
-        let plans = plans.into_iter().map(|plan| plan.map(|object| inside.ticket(object.0))).collect();
-        Census { findings, plans, stores: stores::active(inside.reading()) }
+        Census { findings, plans: with_tickets(inside, plans), stores: stores::active(inside.reading()) }
     }
 
     pub(crate) fn take_in_place(&self, gil: Gil<'_>, room: Room) -> Census {

@@ -11,7 +11,7 @@ use leakline_steps::classify::Origins;
 use leakline_system::micros;
 use leakline_system::source::{self, Use};
 
-use crate::message::Message;
+use crate::message::{Message, with_tickets};
 use crate::program::Paused;
 use crate::proof::{freed_by, release};
 use crate::room::Room;
@@ -38,8 +38,7 @@ impl Search {
             let _off = inside.reading().collector_off();
             let (found, plans) =
                 leakline_heap::leftovers(&Paused::in_copy(inside, books), &setting, &|it| old.contains(&it));
-            let plans = plans.into_iter().map(|plan| plan.map(|object| inside.ticket(object.0))).collect();
-            inside.send(&Message::Leftovers(found, plans));
+            inside.send(&Message::Leftovers(found, with_tickets(inside, plans)));
         };
         let supervise = |supervisor: &mut Supervisor<Message>| {
             let Some(Message::Leftovers(_, plans)) =

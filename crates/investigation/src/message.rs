@@ -2,8 +2,10 @@
 
 use leakline_heap::{Findings, Held, Leftovers, Plan, SiteId};
 use leakline_recording::{Bytes, Store};
-use leakline_runtime::sandbox::{Failure, Ticket};
+use leakline_runtime::sandbox::{Failure, Inside, Ticket};
 use serde::{Deserialize, Serialize};
+
+use crate::object::Live;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Message {
@@ -31,4 +33,9 @@ pub(crate) struct Freed {
     pub(crate) bytes: Bytes,
     /// The site that lost the most.
     pub(crate) site: Option<SiteId>,
+}
+
+/// The plans, in a form that another copy of the same moment can carry out.
+pub(crate) fn with_tickets(inside: &Inside<Message>, plans: Vec<Plan<Live<'_>>>) -> Vec<Plan<Ticket>> {
+    plans.into_iter().map(|plan| plan.map(|object| inside.ticket(object.0))).collect()
 }

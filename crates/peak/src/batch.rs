@@ -87,7 +87,7 @@ fn first_input(scene: &Scene<'_>) -> Option<Batch> {
     let in_model = scene.closeup.operators.iter().filter(|it| it.phase == Phase::Forward && it.node.is_none());
     let mut in_order = in_model.clone().filter(|it| step.contains(&it.start)).chain(in_model);
     let (operator, input) = in_order.find_map(|operator| Some((operator, operator.inputs.iter().find(is_input)?)))?;
-    let call = scene.calls_around(operator.call).last().and_then(|call| scene.closeup.calls[call as usize].stack);
+    let call = scene.outermost_call(operator).and_then(|call| scene.closeup.calls[call as usize].stack);
     let made = input
         .tensor
         .map(|id| &tensors[id as usize])

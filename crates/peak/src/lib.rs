@@ -15,10 +15,11 @@ mod unwritten;
 mod views;
 
 use leakline_recording::closeup::Refused;
-use leakline_recording::{Closeup, Frame, Memory, Site};
+use leakline_recording::{Closeup, Frame, Memory};
 use leakline_report::{Location, Peak, Remedy, Share};
 
 pub use holdings::{Held, Hold, Holding};
+pub use sites::StandIn;
 
 use crate::scene::Scene;
 
@@ -66,8 +67,6 @@ pub struct Explanation {
     pub held: Vec<Held>,
     /// On the host: the most that operators had taken for their own use on top of the peak.
     pub workspace: u64,
-    /// Whether the worst step, or one like it, was seen from its start.
-    pub is_whole: bool,
     /// What was left out of the peak, for `Setting::most_bytes`.
     pub unwritten: u64,
 }
@@ -82,32 +81,43 @@ impl Setting<'_> {
     }
 }
 
-pub fn explain(closeup: &Closeup, setting: &Setting<'_>) -> Explanation {
-    explain_scene(Scene::new(closeup, setting))
+/// A close-up whose peak has been found. That is enough to choose between several, and costs far less than explaining it.
+pub struct Measured<'a> {
+    scene: Scene<'a>,
+    workspace: u64,
+    unwritten: u64,
 }
 
-/// For a peak of which only the sites are known. An `earlier` close-up tells what their lasting tensors are.
-pub fn explain_sites(sites: &[Site], earlier: Option<&Closeup>, setting: &Setting<'_>) -> Explanation {
-    let (closeup, known_parts) = sites::as_closeup(sites, earlier, setting);
-    let mut scene = Scene::new(&closeup, setting);
-    scene.parts.iter_mut().zip(known_parts).for_each(|(part, known)| *part = known.unwrap_or(*part));
-    explain_scene(scene)
-}
+impl<'a> Measured<'a> {
+    pub fn of(closeup: &'a Closeup, setting: &'a Setting<'a>) -> Self {
+        Self::of_scene(Scene::new(closeup, setting))
+    }
 
-fn explain_scene(mut scene: Scene<'_>) -> Explanation {
-    let workspace = scene.workspace();
-    let unwritten = scene.setting.most_bytes.map_or(0, |most| unwritten::leave_out(&mut scene, most));
-    let scene = &scene;
-    let claims = holdings::claims(scene);
-    let (peak, shares) = views::of(scene, &claims);
-    Explanation {
-        remedies: remedies::of(scene),
-        held: holdings::weigh(scene, &claims),
-        workspace,
-        unwritten,
-        is_whole: scene.whole_from.is_some(),
-        peak,
-        shares,
+    fn of_scene(mut scene: Scene<'a>) -> Self {
+        let workspace = scene.workspace();
+        let unwritten = scene.setting.most_bytes.map_or(0, |most| unwritten::leave_out(&mut scene, most));
+        Self { scene, workspace, unwritten }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.scene.peak.bytes
+    }
+
+    pub fn bytes_with_workspace(&self) -> u64 {
+        self.bytes() + self.workspace
+    }
+
+    /// Whether the worst step, or one like it, was seen from its start.
+    pub fn is_whole(&self) -> bool {
+        self.scene.whole_from.is_some()
+    }
+
+    pub fn explain(self) -> Explanation {
+        let Self { scene, workspace, unwritten } = self;
+        let claims = holdings::claims(&scene);
+        let (peak, shares) = views::of(&scene, &claims);
+        let (remedies, held) = (remedies::of(&scene), holdings::weigh(&scene, &claims));
+        Explanation { peak, shares, remedies, held, workspace, unwritten }
     }
 }
 

@@ -1,5 +1,6 @@
 //! What happened in a close-up: who read each tensor, which operator each node undoes, and when the peak was.
 
+use std::cell::OnceCell;
 use std::ops::{Range, RangeInclusive};
 
 use leakline_recording::closeup::{BEFORE, NEVER, Operator, Tensor};
@@ -34,6 +35,8 @@ pub(crate) struct Scene<'a> {
     pub(crate) peak: Moment,
     /// From when on each step was seen from its start. None unless one of those is like the worst.
     pub(crate) whole_from: Option<u32>,
+    /// The peak of those steps, which every remedy is compared with.
+    pub(crate) unchanged: OnceCell<u64>,
 }
 
 fn widen(span: &mut Option<Range<u32>>, other: Range<u32>) {
@@ -64,6 +67,7 @@ impl<'a> Scene<'a> {
             passes: passes(closeup),
             modules: Modules::of(closeup),
             whole_from: None,
+            unchanged: OnceCell::new(),
             parts: Vec::new(),
             batch: Batch::default(),
             closeup,
@@ -129,6 +133,11 @@ impl<'a> Scene<'a> {
     pub(crate) fn calls_around(&self, call: Option<u32>) -> impl Iterator<Item = u32> + Clone + use<'a> {
         let calls = &self.closeup.calls;
         std::iter::successors(call, move |&call| calls[call as usize].parent)
+    }
+
+    /// The call of a whole model that the operator ran in.
+    pub(crate) fn outermost_call(&self, operator: &Operator) -> Option<u32> {
+        self.calls_around(operator.call).last()
     }
 
     pub(crate) fn module_of(&self, tensor: &Tensor) -> Option<u32> {

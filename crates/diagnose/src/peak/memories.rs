@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 
 use leakline_peak::{Explanation, Room};
-use leakline_recording::{Gauge, Memory};
+use leakline_recording::Memory;
 use leakline_report::{Location, Part, Share};
 
 use super::Subject;
-use crate::{cards, ledger, shortage, summary, timelines};
+use crate::{cards, ledger, shortage, timelines};
 
 const SLACK: &str = "allocator's slack";
 const ANOTHER_MOMENT: &str = "more at another moment";
@@ -77,9 +77,7 @@ impl Whole {
 
     fn host(&Subject { job, process, .. }: &Subject<'_>) -> Option<Self> {
         let gauges = &process.stream.gauges;
-        let resident = |gauges: &[Gauge]| summary::peak(gauges.iter().map(|gauge| &gauge.resident));
-        let (own, bytes) =
-            (resident(gauges)?, job.processes.iter().filter_map(|it| resident(&it.stream.gauges)).max()?);
+        let (own, bytes) = (process.most_resident()?, job.most_resident()?);
         let taken =
             process.stream.closeups.last().map_or(u64::MAX, |it| it.turns.last().map_or(it.micros, |turn| turn.micros));
         let gauge = gauges.iter().find(|gauge| gauge.micros >= taken).or(gauges.last())?;

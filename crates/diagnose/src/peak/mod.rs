@@ -5,7 +5,7 @@ mod memories;
 
 use std::cmp::Reverse;
 
-use leakline_peak::{Explanation, Holding, Setting, StepStart};
+use leakline_peak::{Explanation, Holding, Measured, Setting, StandIn, StepStart};
 use leakline_recording::closeup::Refused;
 use leakline_recording::{Closeup, OutOfMemory};
 use leakline_report::{Note, Peak, Remedy, Share, units};
@@ -14,8 +14,8 @@ use self::holders::Holder;
 use self::memories::Whole;
 use crate::job::Job;
 use crate::process::Probed;
+use crate::shortage;
 use crate::space::Space;
-use crate::{shortage, summary};
 
 /// A close-up stands for the peak unless the sites were seen at this many times its bytes.
 const MISSED: f64 = 1.15;
@@ -62,9 +62,12 @@ fn subject(job: &Job) -> Option<Subject<'_>> {
         let devices = process.stream.gauges.last().into_iter().flat_map(|gauge| &gauge.devices);
         devices.filter(|it| it.peak > 0).map(|it| (it.peak, Reverse(it.index))).max()
     };
-    let resident = |process: &Probed| summary::peak(process.stream.gauges.iter().map(|gauge| &gauge.resident));
-    let process =
-        job.processes.iter().rev().filter(has_tensors).max_by_key(|it| (fullest(it), it.computes(), resident(it)))?;
+    let process = job
+        .processes
+        .iter()
+        .rev()
+        .filter(has_tensors)
+        .max_by_key(|it| (fullest(it), it.computes(), it.most_resident()))?;
     Some(Subject { job, process, device: fullest(process).map(|(_, index)| index.0), failure: None, ran_out: false })
 }
 
@@ -121,27 +124,31 @@ impl Subject<'_> {
             holdings,
             locate: Box::new(|frame| process.locate(frame)),
         };
-        let closeups = &process.stream.closeups;
-        let by_sites = |sites| leakline_peak::explain_sites(sites, closeups.last(), &setting(None, None));
+        let (closeups, plain) = (&process.stream.closeups, setting(None, None));
+        let stand_in = |sites| StandIn::of(sites, closeups.last(), &plain);
         let mut explanation = if let Some(failure) = self.failure {
             let has_it = |closeup: &&Closeup| closeup.refusal.is_some_and(|it| it.micros == failure.micros);
             if let Some(closeup) = closeups.iter().find(has_it) {
-                leakline_peak::explain(closeup, &setting(Some(closeup), closeup.refusal))
+                Measured::of(closeup, &setting(Some(closeup), closeup.refusal)).explain()
             } else {
-                let mut explanation = by_sites(&failure.sites);
+                let mut explanation = stand_in(&failure.sites).measure(&plain).explain();
                 explanation.peak.location = failure.stack.first().map(|frame| process.locate(frame));
                 explanation
             }
         } else {
-            let worth = |it: &Explanation| (it.peak.bytes as f64 * if it.is_whole { FOR_WHOLE } else { 1.0 }) as u64;
-            let each = closeups.iter().map(|closeup| leakline_peak::explain(closeup, &setting(Some(closeup), None)));
-            let (best, sites) = (each.max_by_key(worth), by_sites(&process.stream.peak));
-            best.filter(|best| (best.peak.bytes + best.workspace) as f64 * MISSED >= sites.peak.bytes as f64)
-                .unwrap_or(sites)
+            let settings: Vec<Setting<'_>> = closeups.iter().map(|closeup| setting(Some(closeup), None)).collect();
+            let each = closeups.iter().zip(&settings).map(|(closeup, setting)| Measured::of(closeup, setting));
+            choose(each, stand_in(&process.stream.peak).measure(&plain)).explain()
         };
         whole.complete(&mut explanation);
         (explanation.peak.tensor_bytes > 0 || self.failure.is_some()).then_some(explanation)
     }
+}
+
+fn choose<'a>(closeups: impl Iterator<Item = Measured<'a>>, sites: Measured<'a>) -> Measured<'a> {
+    let worth = |it: &Measured<'_>| (it.bytes() as f64 * if it.is_whole() { FOR_WHOLE } else { 1.0 }) as u64;
+    let best = closeups.max_by_key(worth);
+    best.filter(|best| best.bytes_with_workspace() as f64 * MISSED >= sites.bytes() as f64).unwrap_or(sites)
 }
 
 fn steps(process: &Probed, closeup: &Closeup) -> Vec<StepStart> {

@@ -4,7 +4,9 @@
 //! using that room again: ResNet-18 took a third more memory for its steps.
 
 use leakline_pytorch::{frames, operators};
-use leakline_recording::closeup::{BEFORE, Form, Input, ModuleCall, NEVER, Node, Operator, Packed, Refused, Tensor, Turn};
+use leakline_recording::closeup::{
+    BEFORE, Form, Input, ModuleCall, NEVER, Node, Operator, Packed, Refused, Tensor, Turn,
+};
 use leakline_recording::{Closeup, Memory, Phase, Site};
 use leakline_runtime::listener::{Operand, OperatorEvent};
 use leakline_runtime::os::{self, ThreadHandle};

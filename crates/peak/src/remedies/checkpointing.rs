@@ -7,6 +7,7 @@ use leakline_recording::Phase;
 use leakline_recording::closeup::NEVER;
 use leakline_report::Remedy;
 
+use super::no_grad::IdleCalls;
 use crate::replay::Life;
 use crate::scene::Scene;
 
@@ -20,10 +21,9 @@ const MOST_NAMED: usize = 4;
 /// For each operator, the number of the stretch that it would be computed again with.
 type Stretches = Vec<Option<u32>>;
 
-pub(super) fn remedy(scene: &Scene<'_>) -> Option<Remedy> {
+pub(super) fn remedy(scene: &Scene<'_>, idle: &IdleCalls) -> Option<Remedy> {
     let is_recomputed = scene.closeup.operators.iter().any(|it| it.node.is_some() && it.phase == Phase::Forward);
-    let trains =
-        !scene.closeup.nodes.is_empty() || (scene.setting.ran_out && super::no_grad::idle_calls(scene).is_empty());
+    let trains = !scene.closeup.nodes.is_empty() || (scene.setting.ran_out && idle.is_empty());
     (trains && !is_recomputed).then_some(())?;
     let weighed = classes(scene).into_iter().map(|class| {
         let handicap = if CONTAINERS.contains(&class) { FOR_CONTAINER } else { 1.0 };

@@ -15,7 +15,10 @@ use crate::scene::Scene;
 
 /// Largest first.
 pub(crate) fn of(scene: &Scene<'_>) -> Vec<Remedy> {
-    let by_operators = || [checkpointing::remedy(scene), precision::remedy(scene), no_grad::remedy(scene)];
+    let by_operators = || {
+        let idle = no_grad::idle_calls(scene);
+        [checkpointing::remedy, precision::remedy, no_grad::remedy].map(|remedy| remedy(scene, &idle))
+    };
     let mut all: Vec<Remedy> = (sees_operators(scene).then(by_operators).into_iter().flatten())
         .chain([half_batch::remedy(scene), optimizer::lighter(scene), optimizer::one_at_a_time(scene)])
         .flatten()
@@ -30,7 +33,7 @@ fn peak_of(scene: &Scene<'_>, lives: &[Life]) -> u64 {
 }
 
 pub(crate) fn saving(scene: &Scene<'_>, lives: &[Life]) -> u64 {
-    peak_of(scene, &scene.lives).saturating_sub(peak_of(scene, lives))
+    scene.unchanged.get_or_init(|| peak_of(scene, &scene.lives)).saturating_sub(peak_of(scene, lives))
 }
 
 /// Compiled code allocates past the dispatcher, and has one node for all of its operators. A snapshot has neither.

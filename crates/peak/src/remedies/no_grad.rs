@@ -17,9 +17,11 @@ struct Graphs {
 }
 
 /// The stacks that call a model and build a graph for nothing, with the bytes that each has in those.
-pub(super) fn idle_calls(scene: &Scene<'_>) -> BTreeMap<Option<u32>, u64> {
+pub(super) type IdleCalls = BTreeMap<Option<u32>, u64>;
+
+pub(super) fn idle_calls(scene: &Scene<'_>) -> IdleCalls {
     let outermost =
-        |operator: u32| Some(&scene.closeup.calls[scene.calls_around(scene.operator(operator).call).last()? as usize]);
+        |operator: u32| Some(&scene.closeup.calls[scene.outermost_call(scene.operator(operator))? as usize]);
     let mut by_stack = BTreeMap::<Option<u32>, Graphs>::new();
     for (id, tensor) in scene.tensors().filter(|&(id, it)| scene.parts[id] == Part::Activations && it.node.is_none()) {
         let Some(operator) = tensor.operator.filter(|&it| !scene.operator(it).made_nodes.is_empty()) else { continue };
@@ -38,12 +40,11 @@ pub(super) fn idle_calls(scene: &Scene<'_>) -> BTreeMap<Option<u32>, u64> {
 }
 
 fn outlasts_call(scene: &Scene<'_>, id: usize) -> bool {
-    let call = scene.closeup.tensors[id].operator.and_then(|it| scene.calls_around(scene.operator(it).call).last());
+    let call = scene.closeup.tensors[id].operator.and_then(|it| scene.outermost_call(scene.operator(it)));
     call.is_some_and(|call| scene.lives[id].died > scene.calls[call as usize].end)
 }
 
-pub(super) fn remedy(scene: &Scene<'_>) -> Option<Remedy> {
-    let idle = idle_calls(scene);
+pub(super) fn remedy(scene: &Scene<'_>, idle: &IdleCalls) -> Option<Remedy> {
     let (&stack, _) = idle.iter().max_by_key(|(_, bytes)| **bytes)?;
     let is_idle = |call: u32| idle.contains_key(&scene.closeup.calls[call as usize].stack);
     let (mut lives, mut results, mut sites) = (scene.lives.clone(), BTreeMap::new(), BTreeSet::new());
@@ -51,7 +52,7 @@ pub(super) fn remedy(scene: &Scene<'_>) -> Option<Remedy> {
         let Some(operator) = tensor.operator.map(|it| scene.operator(it)).filter(|it| !it.made_nodes.is_empty()) else {
             continue;
         };
-        if let Some(call) = scene.calls_around(operator.call).last().filter(|&call| is_idle(call)) {
+        if let Some(call) = scene.outermost_call(operator).filter(|&call| is_idle(call)) {
             lives[id].end_by(scene.last_needed(id));
             sites.insert(tensor.site);
             // What a model returns comes last, and its caller keeps it.

@@ -8,6 +8,7 @@ use leakline_recording::closeup::{Form, Input, NEVER, Operator, Tensor};
 use leakline_recording::{ElementType, Phase};
 use leakline_report::Remedy;
 
+use super::no_grad::IdleCalls;
 use crate::parts::Part;
 use crate::replay::Life;
 use crate::scene::Scene;
@@ -26,7 +27,7 @@ fn is_float(input: &Input) -> bool {
     input.element_type == ElementType::FLOAT32 && input.elements > 1
 }
 
-pub(super) fn remedy(scene: &Scene<'_>) -> Option<Remedy> {
+pub(super) fn remedy(scene: &Scene<'_>, idle: &IdleCalls) -> Option<Remedy> {
     let operators = &scene.closeup.operators;
     let is_forward =
         |it: &Operator| it.phase == Phase::Forward || (it.phase == Phase::Other && !it.made_nodes.is_empty());
@@ -35,7 +36,7 @@ pub(super) fn remedy(scene: &Scene<'_>) -> Option<Remedy> {
         it.phase == Phase::Forward && matches!(&it.form, Form::Array { element_type, .. } if is_half(element_type))
     };
     // Only a backward pass shows what a graph has saved.
-    let is_idle = super::no_grad::idle_calls(scene).contains_key(&super::model_call(scene));
+    let is_idle = idle.contains_key(&super::model_call(scene));
     (!is_idle && !scene.tensors().any(is_lowered)).then_some(())?;
     let mut made = vec![Vec::new(); operators.len()];
     scene.tensors().for_each(|(id, it)| it.operator.into_iter().for_each(|operator| made[operator as usize].push(id)));
@@ -106,7 +107,7 @@ impl Casting<'_> {
         let Some(tensor) = input.tensor.map(|it| it as usize).filter(|&it| scene.lives[it].bytes > 0) else { return };
         let is_read_back = scene.readers[tensor].iter().any(|&it| scene.undoes(scene.operator(it).node) == Some(id));
         let is_weight = scene.parts[tensor] == Part::Parameters;
-        let outermost = scene.calls_around(operator.call).last().filter(|_| is_weight);
+        let outermost = scene.outermost_call(operator).filter(|_| is_weight);
         let died = match &scene.undone[id as usize] {
             Some(undone) if is_read_back => undone.end,
             None if scene.setting.ran_out
@@ -119,9 +120,9 @@ impl Casting<'_> {
         };
         let earlier = self.cast_for.entry(tensor).or_default();
         let is_cached = is_weight
-            && earlier.last().is_some_and(|&it| {
-                outermost.is_some() && scene.calls_around(scene.operator(it).call).last() == outermost
-            });
+            && earlier
+                .last()
+                .is_some_and(|&it| outermost.is_some() && scene.outermost_call(scene.operator(it)) == outermost);
         earlier.push(id);
         let bytes = input.elements * if to_low { 2 } else { 4 };
         self.copies.extend((!is_cached).then_some(Life { bytes, born: operator.start, died }));

@@ -1,7 +1,7 @@
 //! Turns the history around the peak into a close-up, so that it is explained as a run's is.
 
 use hashbrown::HashMap;
-use leakline_peak::{Explanation, Hold, Holding, Setting, StepStart};
+use leakline_peak::{Explanation, Hold, Holding, Measured, Setting, StepStart};
 use leakline_recording::closeup::{self, BEFORE, Node, Refused, StackLink, Tensor};
 use leakline_recording::{Closeup, Frame, Memory, Phase};
 use leakline_report::Location;
@@ -80,7 +80,7 @@ pub(super) fn explain(subject: &Subject) -> Explanation {
         holdings: &analysis.leaks.iter().map(leaked).collect::<Vec<_>>(),
         locate: Box::new(locate),
     };
-    leakline_peak::explain(&builder.closeup, &setting)
+    Measured::of(&builder.closeup, &setting).explain()
 }
 
 impl Builder<'_> {
