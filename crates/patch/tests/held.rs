@@ -33,6 +33,9 @@ fn nothing_is_deleted_that_may_be_read_later_or_may_not_be_there() {
         format!("{STEP}    later.append(lambda: out)\n"),
         format!("{STEP}    if done:\n        del out\n"),
         format!("{STEP}for x in tests:\n    log(out)\n    out = model(x)\n"),
+        "for epoch in epochs:\n    out = None\n    for x in loader:\n        out = model(x)  # here\n    log(out)\n"
+            .to_owned(),
+        "for x in loader:\n    with open(out) as file:\n        out = model(x)  # here\n".to_owned(),
         "for x in loader:\n    out = model(x, out)  # here\n".to_owned(),
         "for x in loader:\n    if x.any():\n        out = model(x)  # here\n".to_owned(),
         "def f():\n    global out\n    for x in loader:\n        out = model(x)  # here\n".to_owned(),

@@ -52,7 +52,11 @@ fn is_set_before_use(block: &[Stmt], name: &str) -> bool {
     let is_deleted = syntax::statements(block).iter().any(|stmt| stmt.is_delete_stmt() && mentions(stmt, name));
     !is_deleted
         && block.iter().find(|stmt| mentions(stmt, name)).is_some_and(|first| match first {
-            Stmt::With(with) => is_set_before_use(&with.body, name),
+            Stmt::With(with) => {
+                let body_starts = with.body.first().map_or(with.end(), Ranged::start);
+                let mut uses = syntax::expressions(std::slice::from_ref(first)).into_iter();
+                !uses.any(|it| is_named(it, name) && it.start() < body_starts) && is_set_before_use(&with.body, name)
+            }
             Stmt::Assign(_) | Stmt::AnnAssign(_) => {
                 let mut uses =
                     syntax::expressions(std::slice::from_ref(first)).into_iter().filter_map(Expr::as_name_expr);
@@ -62,7 +66,8 @@ fn is_set_before_use(block: &[Stmt], name: &str) -> bool {
         })
 }
 
-/// A function in the loop may be called later. Any other function or loop that sets the variable first has its own value.
+/// A function in the loop may be called later. Any other function or loop that sets the variable first has its own value,
+/// unless it is a loop around this one.
 fn is_read_elsewhere(place: &Place, body: &[Stmt], name: &str) -> bool {
     let has = |block: &[Stmt], expr: &Expr| block.iter().any(|stmt| stmt.range().contains_range(expr.range()));
     let statements = syntax::statements(place.scope());
@@ -71,8 +76,10 @@ fn is_read_elsewhere(place: &Place, body: &[Stmt], name: &str) -> bool {
         _ => loop_body(stmt).is_some_and(|other| is_set_before_use(other, name)),
     };
     let blocks = statements.iter().copied().filter(sets_its_own);
-    let blocks: Vec<&[Stmt]> =
+    let is_around = |block: &[Stmt]| block.iter().any(|stmt| stmt.range().contains_range(body[0].range()));
+    let mut blocks: Vec<&[Stmt]> =
         blocks.filter_map(|it| loop_body(it).or_else(|| Some(&it.as_function_def_stmt()?.body))).collect();
+    blocks.retain(|block| std::ptr::eq(*block, body) || !is_around(block));
     let reads = syntax::expressions(place.scope()).into_iter().filter(|it| is_named(it, name));
     let is_deferred = |expr: &Expr| {
         let functions = syntax::statements(body).into_iter().filter(|it| it.is_function_def_stmt()).map(Ranged::range);
