@@ -76,6 +76,7 @@ def test_a_run_says_when_what_and_where(project):
     hidden = next(it for it in peak["tensors"] if it["operator"] == "gelu")
     assert (hidden["shape"], hidden["dtype"], hidden["count"], hidden["bytes"]) == ([2048, 512], "float32", 6, HIDDEN)
     assert "self.mlp(" in hidden["location"]["source"]
+    assert part(report, "gradients") == 0
     assert [it["phase"] for it in peak["course"]["phases"]] == ["forward", "backward", "optimizer"]
     savings = [remedy["saves_bytes"] for remedy in report["remedies"]]
     assert savings == sorted(savings, reverse=True)
@@ -270,8 +271,71 @@ def test_an_evaluation_with_gradients_on_is_told_from_the_training_before_it(pro
             scores = model(torch.randn(2048, 128))
     """
     report = project.run(MODEL, TRAIN, evaluation).report
-    assert report["remedies"][0]["name"] == "no-grad"
-    assert "scores = model(" in report["remedies"][0]["location"]["source"]
+    remedy = remedies(report)["no-grad"]
+    assert "scores = model(" in remedy["location"]["source"]
+    after = project.run(MODEL, TRAIN, "torch.set_grad_enabled(False)", evaluation).report
+    saved = report["at_peak"]["tensor_bytes"] - after["at_peak"]["tensor_bytes"]
+    assert remedy["saves_bytes"] == pytest.approx(saved, rel=0.15)
+
+
+def test_a_change_to_the_evaluation_saves_no_more_than_the_training_leaves(project):
+    evaluation = """
+        import sys
+        model.eval()
+        for step in range(4):
+            with torch.set_grad_enabled(not sys.argv[1:]):
+                model(torch.randn(4096, 128)).sum().item()
+    """
+    before, after = project.run(MODEL, TRAIN, evaluation).report, project.leakline("run", "train.py", "off").report
+    saved = before["at_peak"]["tensor_bytes"] - after["at_peak"]["tensor_bytes"]
+    for name in ("no-grad", "half-batch"):
+        assert remedies(before)[name]["saves_bytes"] == pytest.approx(saved, rel=0.15)
+    assert "accumulate" not in remedies(before)["half-batch"]["change"]
+
+
+@pytest.mark.parametrize(
+    "loss", ["(out @ out.T / 0.07).log_softmax(1).diag().sum()", "(out * out).log_softmax(1).sum()"]
+)
+def test_only_what_pairs_the_samples_grows_with_the_square_of_the_batch(project, loss):
+    program = f"""
+        import sys, torch
+        model = torch.nn.Linear(64, 1024)
+        def train_step():
+            out = model(torch.randn(512 if sys.argv[1:] else 1024, 64))
+            {loss}.backward()
+        for step in range(3):
+            train_step()
+    """
+    before, after = project.run(program).report, project.leakline("run", "train.py", "half").report
+    saved = before["at_peak"]["tensor_bytes"] - after["at_peak"]["tensor_bytes"]
+    assert remedies(before)["half-batch"]["saves_bytes"] == pytest.approx(saved, rel=0.05)
+
+
+def test_the_loss_in_an_optimizers_closure_is_no_part_of_the_update(project):
+    program = """
+        import sys
+        def compute():
+            rows = 1024 if sys.argv[1:] else 2048
+            loss = nn.functional.cross_entropy(model(torch.randn(rows, 128)), torch.randint(2048, (rows,)))
+            loss.backward()
+        optimizer = torch.optim.AdamW(model.parameters())
+        for step in range(4):
+            optimizer.zero_grad()
+            optimizer.step(compute)
+    """
+    before, after = project.run(MODEL, program).report, project.leakline("run", "train.py", "half").report
+    saved = before["at_peak"]["tensor_bytes"] - after["at_peak"]["tensor_bytes"]
+    assert remedies(before)["half-batch"]["saves_bytes"] == pytest.approx(saved, rel=0.05)
+    assert remedies(before)["optimizer"]["saves_bytes"] == pytest.approx(2 * PARAMETERS, rel=0.05)
+    assert "optimizer.step(" in remedies(before)["optimizer"]["location"]["source"]
+
+
+def test_after_one_step_a_note_says_what_the_optimizers_state_will_add(project):
+    first, second = (project.run(MODEL, TRAIN, options=["--steps", steps]).report for steps in "12")
+    added = second["at_peak"]["tensor_bytes"] - first["at_peak"]["tensor_bytes"]
+    assert added == pytest.approx(2 * PARAMETERS, rel=0.01)
+    assert any(f"will take {added / MIB:.1f} MiB more" in note["text"] for note in first["notes"])
+    assert not any("will take" in note["text"] for note in second["notes"])
 
 
 def test_a_long_sequential_is_checkpointed_in_segments(project):
@@ -317,6 +381,29 @@ HELD = {
         "loss = model(",
         "+    del loss",
     ),
+    "leftover through the backward pass": (
+        """
+        for step in range(6):
+            out = model(torch.randn(2048, 128))
+            loss = nn.functional.cross_entropy(out, torch.randint(2048, (2048,)))
+            loss.backward()
+        """,
+        "out",
+        "out = model(",
+        "+    del out",
+    ),
+    "leftover in two shapes": (
+        """
+        for step in range(6):
+            out = model(torch.randn(8, 256, 128))
+            flat = out.flatten(0, 1)
+            loss = nn.functional.cross_entropy(flat, torch.randint(2048, (2048,)))
+            loss.backward()
+        """,
+        "out",
+        "out = model(",
+        "+    del out, flat",
+    ),
     "view": (
         """
         few = torch.ones(4096, 4096)[:16]
@@ -336,6 +423,7 @@ HELD = {
             out = model.head(torch.randn(512, 128))
             level = 0.9 * level + out.square().mean()
             out.mean().backward()
+            del out
         """,
         "level",
         "level = 0.9 *",

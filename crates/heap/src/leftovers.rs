@@ -74,12 +74,23 @@ fn describe<O: Object>(heap: &Heap<'_, O>, top: NodeId, held: Held) -> (Leftover
     let is_graph = held.in_graphs > held.bytes / 2;
     let mut others = releases::others(heap, &[top], &heap.below(&[top]), is_graph);
     let storage_of = |node: &NodeId| Some(heap.payloads.get(node)?.storage?.address);
-    let sharers = heap.payloads.keys().filter(|node| storage_of(node) == storage_of(&top));
-    let own_bytes: u64 = sharers.filter_map(|&node| heap.program.torch()?.own_bytes(heap[node].object?)).sum();
+    let mut sharers: Vec<NodeId> =
+        heap.payloads.keys().copied().filter(|it| storage_of(it) == storage_of(&top)).collect();
+    sharers.sort_unstable();
+    let own_bytes: u64 = sharers.iter().filter_map(|&node| heap.program.torch()?.own_bytes(heap[node].object?)).sum();
     // Other tensors may need the rest of the storage.
     let view = names::view(heap, top).filter(|view| own_bytes <= view.kept_bytes / 2);
     if let Some(storage) = view.and(storage_of(&top)) {
         others.releases.extend([Release::DetachNewer(0), Release::Slices { storage }]);
+    } else if storage_of(&top).is_some() {
+        // Another variable has the same memory in another shape.
+        sharers.retain(|&node| node != top && heap[node].user && holder_of(heap, node) == Some(node));
+        others.releases.extend(releases::of_holders(heap, &sharers));
+        for path in sharers.into_iter().map(|node| names::path(heap, node, true)) {
+            if !others.names.contains(&path) {
+                others.names.push(path);
+            }
+        }
     }
     let mut sites: Vec<_> = held.by_site.into_iter().collect();
     sites.sort_by_key(|&(_, bytes)| Reverse(bytes));

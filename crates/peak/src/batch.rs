@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use leakline_pytorch::operators;
 use leakline_recording::Phase;
 use leakline_recording::closeup::{Form, Input, Operator, Tensor};
 
@@ -15,6 +16,8 @@ pub(crate) struct Batch {
     pub(crate) stack: Option<u32>,
     /// For each tensor.
     pub(crate) scales: Vec<bool>,
+    /// Those with an element for each pair of samples, as a contrastive loss has.
+    pub(crate) pairs: BTreeSet<usize>,
 }
 
 fn is_state(tensor: &Tensor) -> bool {
@@ -60,7 +63,30 @@ impl Batch {
             batch.scales[id] &=
                 is_brief && tensor.form.shape().is_none_or(|shape| shape.first().copied() == batch.size);
         }
+        batch.pairs = batch.find_pairs(scene);
         batch
+    }
+
+    /// The power of the batch size that a tensor grows with.
+    pub(crate) fn power(&self, id: usize) -> i32 {
+        if self.pairs.contains(&id) { 2 } else { self.scales[id].into() }
+    }
+
+    /// A layer may be as wide as the batch is long, so the shape alone does not tell.
+    fn find_pairs(&self, scene: &Scene<'_>) -> BTreeSet<usize> {
+        let mut pairs = BTreeSet::new();
+        let Some(size) = self.size else { return pairs };
+        for (id, tensor) in scene.tensors().filter(|&(id, it)| self.scales[id] && it.form.shape() == Some(&[size; 2])) {
+            let Some(origin) = scene.origin(tensor).map(|it| scene.operator(it)) else { continue };
+            let mut inputs = origin.inputs.iter().filter_map(|input| Some(input.tensor? as usize));
+            let multiplies_batches = operators::multiplies(scene.name(origin.name))
+                && tensor.phase != Phase::Backward
+                && inputs.clone().filter(|&it| self.scales[it]).count() > 1;
+            if multiplies_batches || inputs.any(|it| pairs.contains(&it)) {
+                pairs.insert(id);
+            }
+        }
+        pairs
     }
 }
 
@@ -92,7 +118,7 @@ fn first_input(scene: &Scene<'_>) -> Option<Batch> {
         .tensor
         .map(|id| &tensors[id as usize])
         .filter(|it| it.form.shape().is_some_and(|it| it.first() == Some(&input.first_size)));
-    Some(Batch { size: Some(input.first_size), stack: made.and_then(|it| it.stack).or(call), scales: Vec::new() })
+    Some(Batch { size: Some(input.first_size), stack: made.and_then(|it| it.stack).or(call), ..Batch::default() })
 }
 
 /// Whether it has the shape of a weight that the operator read, as that one's gradient does, or a copy in another layout.

@@ -84,6 +84,16 @@ pub(crate) fn weigh(scene: &Scene<'_>, claims: &Claims) -> Vec<Held> {
             bytes += if life.has(time) { life.bytes } else { 0 };
             life.end_by(outlived_step(scene, id).unwrap_or(NEVER));
         }
+        // The variable then lets go of this step's value too, once it has been used.
+        if matches!(holding.hold, Hold::Leftover) && !holding.has_graphs {
+            let is_value = |&(id, it): &(usize, &Tensor)| {
+                it.site.is_some_and(|site| holding.sites.contains(&site)) && outlived_step(scene, id).is_some()
+            };
+            for (id, _) in scene.tensors().filter(is_value).filter(|(_, it)| it.born != BEFORE) {
+                let last_read = scene.readers[id].last().map_or(BEFORE, |&it| scene.operator(it).end);
+                lives[id].end_by(scene.last_needed(id).max(last_read));
+            }
+        }
         let needed = if let Hold::View(view) = holding.hold { view.own_bytes } else { 0 };
         Held { bytes, saves: remedies::saving(scene, &lives).saturating_sub(needed) }
     };

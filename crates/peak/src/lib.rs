@@ -6,6 +6,7 @@
 mod batch;
 mod holdings;
 mod modules;
+mod other_work;
 mod parts;
 mod remedies;
 mod replay;
@@ -69,6 +70,8 @@ pub struct Explanation {
     pub workspace: u64,
     /// What was left out of the peak, for `Setting::most_bytes`.
     pub unwritten: u64,
+    /// The optimizer's state, if the run ended before any step had that at its peak.
+    pub state_to_come: u64,
 }
 
 impl Setting<'_> {
@@ -112,12 +115,16 @@ impl<'a> Measured<'a> {
         self.scene.whole_from.is_some()
     }
 
-    pub fn explain(self) -> Explanation {
-        let Self { scene, workspace, unwritten } = self;
-        let claims = holdings::claims(&scene);
-        let (peak, shares) = views::of(&scene, &claims);
-        let (remedies, held) = (remedies::of(&scene), holdings::weigh(&scene, &claims));
-        Explanation { peak, shares, remedies, held, workspace, unwritten }
+    /// `others` are the other close-ups of the same process.
+    pub fn explain(&self, others: &[Self]) -> Explanation {
+        let &Self { ref scene, workspace, unwritten } = self;
+        let claims = holdings::claims(scene);
+        let (peak, shares) = views::of(scene, &claims);
+        let (remedies, held) = (remedies::of(scene), holdings::weigh(scene, &claims));
+        let state_to_come = scene.state_to_come();
+        let mut explanation = Explanation { peak, shares, remedies, held, workspace, unwritten, state_to_come };
+        other_work::bound_savings(&mut explanation, scene, &others.iter().map(|it| &it.scene).collect::<Vec<_>>());
+        explanation
     }
 }
 

@@ -99,6 +99,17 @@ impl Modules {
         self.named(id).map_or(&[], |it| &it.folded)
     }
 
+    /// `transformer.h[3].mlp`.
+    pub(crate) fn spell_one(&self, id: u32) -> Option<String> {
+        let mut segments = self.folded(id).to_vec();
+        for (segment, name) in segments.iter_mut().rev().zip(self.path(id)?.rsplit('.')) {
+            if segment.name == "[*]" {
+                segment.name = format!("[{name}]");
+            }
+        }
+        Some(self.spell(&segments))
+    }
+
     /// `transformer.h[*].mlp`. The only model is named where nothing else would be, or an index would come first.
     pub(crate) fn spell(&self, folded: &[Segment]) -> String {
         let is_model = |first: &Segment| self.model.as_ref().is_some_and(|model| model.name == first.name);

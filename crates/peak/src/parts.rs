@@ -99,6 +99,8 @@ fn of_backward(scene: &Scene<'_>, id: usize, tensor: &Tensor, weights: &BTreeSet
         scene.pass_at(tensor.born).is_some_and(|pass| pass.end.saturating_add(1) >= scene.end) && scene.setting.ran_out;
     match given {
         _ if scene.pass_at(scene.lives[id].died).is_some() => Part::Temporaries,
+        // The gradient that `backward()` begins with.
+        None if tensor.operator.is_some() && tensor.node.is_none() => Part::Temporaries,
         None if is_unfinished && (tensor.operator.is_some() || !weights.contains(&tensor.bytes)) => Part::Temporaries,
         // The gradient of an input.
         _ if scene.batch.scales[id] => Part::Other,

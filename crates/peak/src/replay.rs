@@ -2,6 +2,9 @@
 
 use std::ops::RangeInclusive;
 
+/// A replay may blow a tensor up. With this bound, all of a close-up's still add up within range.
+const MOST_BYTES: u64 = 1 << 44;
+
 /// Alive from `born` until just before `died`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Life {
@@ -29,7 +32,10 @@ pub(crate) struct Moment {
 /// The total at the start of `times`, and after each change within them.
 pub(crate) fn totals(lives: &[Life], times: &RangeInclusive<u32>) -> Vec<Moment> {
     let lives = lives.iter().filter(|life| life.bytes > 0 && life.born < life.died);
-    let changes = lives.flat_map(|life| [(life.born, life.bytes as i64), (life.died, -(life.bytes as i64))]);
+    let changes = lives.flat_map(|life| {
+        let bytes = life.bytes.min(MOST_BYTES) as i64;
+        [(life.born, bytes), (life.died, -bytes)]
+    });
     let mut changes: Vec<_> = changes.map(|(at, change)| (at.max(*times.start()), change)).collect();
     changes.retain(|(at, _)| at <= times.end());
     changes.push((*times.start(), 0));

@@ -188,6 +188,14 @@ impl<'a> Scene<'a> {
         self.step_at(self.peak.at).map_or(BEFORE, |step| step.at)..=next.map_or(self.end, |at| self.end.min(at - 1))
     }
 
+    /// The state that an optimizer made after the peak, if no later backward pass has shown what a step takes with it.
+    pub(crate) fn state_to_come(&self) -> u64 {
+        let Some(last) = self.passes.last().filter(|pass| self.step().contains(&pass.start)) else { return 0 };
+        let is_late = |life: &Life| life.born > self.peak.at && self.peak.at <= last.end;
+        let state = self.lives.iter().zip(&self.parts).filter(|(_, part)| **part == Part::OptimizerState);
+        state.map(|(life, _)| life).filter(|life| is_late(life)).map(|life| life.bytes).sum()
+    }
+
     pub(crate) fn workspace(&self) -> u64 {
         let whole = |((_, tensor), life): ((usize, &Tensor), &Life)| Life {
             bytes: if self.setting.has(tensor.memory) { tensor.bytes } else { 0 },

@@ -27,3 +27,8 @@ pub fn is_foreach(name: &str) -> bool {
 pub fn converts(name: &str) -> bool {
     bare(name) == "to"
 }
+
+/// Whether it sets each row of one input against each of another.
+pub fn multiplies(name: &str) -> bool {
+    matches!(bare(name), "matmul" | "mm" | "linear" | "einsum" | "cdist" | "cosine_similarity")
+}

@@ -109,7 +109,9 @@ impl Holder<'_> {
                 format!("{amount} of the step before is still in `{name}` as the forward pass begins"),
                 "replaces the old value only once the new one has been computed",
                 "A variable keeps its value until it is given another, and nothing in the step reads the old one.",
-                format!("Delete `{name}` at the end of the step, or move the step into a function."),
+                format!(
+                    "Delete `{name}` after its last use in the step. If code after the loop reads it, keep only what that needs."
+                ),
             ),
             Hold::View(view) => (
                 format!("`{name}` is a view of {} that keeps {amount}", units::bytes(view.own_bytes)),

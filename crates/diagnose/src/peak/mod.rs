@@ -82,7 +82,8 @@ pub(crate) fn explain(job: &Job, holders: Vec<Holder<'_>>) -> Option<Explained> 
     let mut holders: Vec<_> = holders.into_iter().filter(|it| std::ptr::eq(it.process, subject.process)).collect();
     holders.extend(holders::leftovers(subject.process));
     let holdings: Vec<Holding> = holders.iter().map(|it| it.holding.clone()).collect();
-    let Explanation { mut peak, mut shares, mut remedies, held, unwritten, .. } = subject.explain(&holdings)?;
+    let Explanation { mut peak, mut shares, mut remedies, held, unwritten, state_to_come, .. } =
+        subject.explain(&holdings)?;
     let mut notes = Vec::new();
     for (holder, held) in holders.into_iter().zip(held) {
         if let Some(told) = holder.tell(held, peak.tensor_bytes) {
@@ -96,6 +97,12 @@ pub(crate) fn explain(job: &Job, holders: Vec<Holder<'_>>) -> Option<Explained> 
         let amount = units::bytes(unwritten);
         notes.push(Note::new(format!(
             "Tensors have another {amount} that was never written to, and so takes no memory yet."
+        )));
+    }
+    if leakline_peak::is_worth_it(state_to_come, peak.tensor_bytes) {
+        let amount = units::bytes(state_to_come);
+        notes.push(Note::new(format!(
+            "The optimizer made its state after this peak, so each later step will take {amount} more. Run two steps to see that."
         )));
     }
     let mut host_bytes = subject.device.is_none().then_some(peak.bytes);
@@ -129,26 +136,30 @@ impl Subject<'_> {
         let mut explanation = if let Some(failure) = self.failure {
             let has_it = |closeup: &&Closeup| closeup.refusal.is_some_and(|it| it.micros == failure.micros);
             if let Some(closeup) = closeups.iter().find(has_it) {
-                Measured::of(closeup, &setting(Some(closeup), closeup.refusal)).explain()
+                Measured::of(closeup, &setting(Some(closeup), closeup.refusal)).explain(&[])
             } else {
-                let mut explanation = stand_in(&failure.sites).measure(&plain).explain();
+                let mut explanation = stand_in(&failure.sites).measure(&plain).explain(&[]);
                 explanation.peak.location = failure.stack.first().map(|frame| process.locate(frame));
                 explanation
             }
         } else {
             let settings: Vec<Setting<'_>> = closeups.iter().map(|closeup| setting(Some(closeup), None)).collect();
             let each = closeups.iter().zip(&settings).map(|(closeup, setting)| Measured::of(closeup, setting));
-            choose(each, stand_in(&process.stream.peak).measure(&plain)).explain()
+            explain_best(each.collect(), &stand_in(&process.stream.peak).measure(&plain))
         };
         whole.complete(&mut explanation);
         (explanation.peak.tensor_bytes > 0 || self.failure.is_some()).then_some(explanation)
     }
 }
 
-fn choose<'a>(closeups: impl Iterator<Item = Measured<'a>>, sites: Measured<'a>) -> Measured<'a> {
-    let worth = |it: &Measured<'_>| (it.bytes() as f64 * if it.is_whole() { FOR_WHOLE } else { 1.0 }) as u64;
-    let best = closeups.max_by_key(worth);
-    best.filter(|best| best.bytes_with_workspace() as f64 * MISSED >= sites.bytes() as f64).unwrap_or(sites)
+fn explain_best(mut closeups: Vec<Measured<'_>>, sites: &Measured<'_>) -> Explanation {
+    closeups.sort_by_key(|it| (it.bytes() as f64 * if it.is_whole() { FOR_WHOLE } else { 1.0 }) as u64);
+    match closeups.split_last() {
+        Some((best, others)) if best.bytes_with_workspace() as f64 * MISSED >= sites.bytes() as f64 => {
+            best.explain(others)
+        }
+        _ => sites.explain(&[]),
+    }
 }
 
 fn steps(process: &Probed, closeup: &Closeup) -> Vec<StepStart> {

@@ -20,6 +20,8 @@ pub(super) struct Place {
     pub(super) stack: Option<u32>,
     /// Outermost first.
     pub(super) modules: Vec<Entered>,
+    /// Whether it is in an optimizer that the user has written.
+    in_users_update: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -72,6 +74,14 @@ impl Places {
                 place.phase = phase;
             }
             _ => {}
+        }
+        // An optimizer may be given the forward pass and the loss to call, as Lightning does.
+        if place.phase == Phase::Optimizer {
+            let (name, is_users) = (codes[code].name.rsplit('.').next(), codes[code].user);
+            place.in_users_update |= is_users && name == Some("step");
+            if name == Some("closure") || (is_users && !place.in_users_update) {
+                place.phase = Phase::Other;
+            }
         }
         let owner = frame.first_variable().filter(|_| codes[code].runs_module && place.phase != Phase::Loader);
         if let Some(module) = owner.and_then(|address| self.module(address, closeup))

@@ -22,10 +22,14 @@ pub(crate) fn of(scene: &Scene<'_>) -> Vec<Remedy> {
     let mut all: Vec<Remedy> = (sees_operators(scene).then(by_operators).into_iter().flatten())
         .chain([half_batch::remedy(scene), optimizer::lighter(scene), optimizer::one_at_a_time(scene)])
         .flatten()
-        .filter(|remedy| crate::is_worth_it(remedy.saves_bytes, scene.peak.bytes))
         .collect();
-    all.sort_by_key(|remedy| std::cmp::Reverse(remedy.saves_bytes));
+    rank(&mut all, scene);
     all
+}
+
+pub(crate) fn rank(all: &mut Vec<Remedy>, scene: &Scene<'_>) {
+    all.retain(|remedy| crate::is_worth_it(remedy.saves_bytes, scene.peak.bytes));
+    all.sort_by_key(|remedy| std::cmp::Reverse(remedy.saves_bytes));
 }
 
 fn peak_of(scene: &Scene<'_>, lives: &[Life]) -> u64 {
@@ -51,7 +55,7 @@ fn sees_operators(scene: &Scene<'_>) -> bool {
 }
 
 /// The stack that made the worst step's first call of a model, or else the first of all.
-fn model_call(scene: &Scene<'_>) -> Option<u32> {
+pub(crate) fn model_call(scene: &Scene<'_>) -> Option<u32> {
     let outermost = scene.closeup.calls.iter().zip(&scene.calls).filter(|(call, _)| call.parent.is_none());
     let step = scene.step();
     outermost.clone().filter(|(_, span)| step.contains(&span.start)).chain(outermost).next()?.0.stack

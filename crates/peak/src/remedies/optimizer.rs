@@ -22,7 +22,7 @@ pub(super) fn lighter(scene: &Scene<'_>) -> Option<Remedy> {
         |part| scene.tensors().filter(|it| scene.parts[it.0] == part).map(|it| scene.lives[it.0].bytes).sum::<u64>();
     crate::is_worth_it(bytes(Part::OptimizerState), scene.peak.bytes).then_some(())?;
     let lives = without(scene, |id, it| scene.parts[id] == Part::OptimizerState || it.phase == Phase::Optimizer);
-    let change = "Use an optimizer that keeps next to no state, such as Adafactor or SGD without momentum. It trains differently.";
+    let change = "Use an optimizer with no state, such as SGD without momentum; Adafactor saves most of this too. Either trains differently.";
     Some(super::remedy("optimizer", scene, &lives, update(scene), change))
 }
 

@@ -70,13 +70,15 @@ pub(crate) fn of(scene: &Scene<'_>, claims: &Claims) -> (Peak, Vec<Share>) {
 struct Sum {
     bytes: u64,
     count: u64,
+    /// Of the last that was added.
+    module: Option<u32>,
 }
 
 fn largest_first<'a, K: Ord>(items: &[Item<'a>], key: impl Fn(&Item<'a>) -> K) -> Vec<(K, Sum)> {
     let mut sums = BTreeMap::<K, Sum>::new();
     for item in items {
         let sum = sums.entry(key(item)).or_default();
-        *sum = Sum { bytes: sum.bytes + item.bytes, count: sum.count + 1 };
+        *sum = Sum { bytes: sum.bytes + item.bytes, count: sum.count + 1, module: item.module };
     }
     let mut sums: Vec<_> = sums.into_iter().collect();
     sums.sort_by_key(|(_, sum)| Reverse(sum.bytes));
@@ -135,7 +137,8 @@ fn largest_tensors(scene: &Scene<'_>, items: &[Item<'_>]) -> Vec<LargeTensor> {
             shape: shape.map(<[u64]>::to_vec),
             dtype: dtype.map(str::to_owned),
             operator: operator.map(str::to_owned),
-            module: module.map(|folded| scene.modules.spell(folded)),
+            module: (sum.module.filter(|_| sum.count == 1).and_then(|it| scene.modules.spell_one(it)))
+                .or_else(|| module.map(|folded| scene.modules.spell(folded))),
             location,
         })
         .collect()

@@ -80,7 +80,7 @@ pub(super) fn explain(subject: &Subject) -> Explanation {
         holdings: &analysis.leaks.iter().map(leaked).collect::<Vec<_>>(),
         locate: Box::new(locate),
     };
-    Measured::of(&builder.closeup, &setting).explain()
+    Measured::of(&builder.closeup, &setting).explain(&[])
 }
 
 impl Builder<'_> {
