@@ -36,7 +36,7 @@ def renamed(stream: bytes, names: dict[str, str]) -> bytes:
         if tag == b"J":
             for name in sorted(names, key=len, reverse=True):
                 payload = payload.replace(name.encode(), names[name].encode())
-        elif tag == b"C":
+        elif tag in (b"C", b"L"):
             # A close-up has the length of each text before it, so a name gives way to another that is as long.
             for name in sorted((it for it in names if it.startswith("/")), key=len, reverse=True):
                 payload = payload.replace(name.encode(), names[name].rjust(len(name.encode()), "/").encode())

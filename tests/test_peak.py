@@ -293,6 +293,25 @@ def test_a_change_to_the_evaluation_saves_no_more_than_the_training_leaves(proje
     assert "accumulate" not in remedies(before)["half-batch"]["change"]
 
 
+def test_a_change_to_the_training_saves_no_more_than_a_later_evaluation_leaves(project):
+    evaluation = """
+        for step in range(4):
+            with torch.no_grad():
+                model(torch.randn(7000, 128)).sum().item()
+    """
+    before = project.run(MODEL, TRAIN, evaluation).report
+    after = project.run(MODEL, TRAIN.replace("2048", "1024"), evaluation).report
+    assert (before["at_peak"]["step"] <= 6, after["at_peak"]["step"] > 6) == (True, True)
+    saved = before["at_peak"]["tensor_bytes"] - after["at_peak"]["tensor_bytes"]
+    assert remedies(before)["half-batch"]["saves_bytes"] == pytest.approx(saved, rel=0.05)
+
+
+@pytest.mark.xfail(reason="only a backward pass shows what a graph has saved", strict=True)
+def test_mixed_precision_is_offered_for_a_graph_that_no_backward_pass_uses(project):
+    report = project.run(MODEL, "for step in range(4): model(torch.randn(2048, 128)).sum().item()").report
+    assert "mixed-precision" in remedies(report)
+
+
 @pytest.mark.parametrize(
     "loss", ["(out @ out.T / 0.07).log_softmax(1).diag().sum()", "(out * out).log_softmax(1).sum()"]
 )

@@ -61,6 +61,7 @@ impl Job {
                 && is_crowd
             {
                 process.closeups_in = (!std::mem::take(&mut process.stream.closeups).is_empty()).then(|| path.clone());
+                process.stream.lesser_closeups = Vec::new();
             }
             Ok(part)
         };
@@ -74,7 +75,8 @@ impl Job {
         let mut job = Self { unread, ..Self::of_parts(parts?) };
         let explained = peak::process(&job).and_then(|process| process.closeups_in.clone());
         if let Some(process) = job.processes.iter_mut().find(|it| explained.is_some() && it.closeups_in == explained) {
-            process.stream.closeups = explained.map(|path| read(&path)).transpose()?.unwrap_or_default().closeups;
+            let whole = explained.map(|path| read(&path)).transpose()?.unwrap_or_default();
+            (process.stream.closeups, process.stream.lesser_closeups) = (whole.closeups, whole.lesser_closeups);
         }
         Ok(job)
     }

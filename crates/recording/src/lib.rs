@@ -36,6 +36,7 @@ pub const VERSION: u32 = 4;
 const TICKS_TAG: u8 = b'T';
 const READINGS_TAG: u8 = b'R';
 const CLOSEUP_TAG: u8 = b'C';
+const LESSER_TAG: u8 = b'L';
 const JSON_TAG: u8 = b'J';
 /// Tag, payload length and checksum.
 const FRAME_HEADER: usize = 9;

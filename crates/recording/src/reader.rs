@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 use crate::format_1::Migration;
 use crate::frames::Frames;
 use crate::{
-    Blind, CLOSEUP_TAG, Caught, Closeup, Dispatch, End, Exit, Gauge, Investigation, Launch, Leftover, Limits, Loop,
-    MAGIC, Meter, OutOfMemory, Process, READINGS_TAG, Readings, Record, Release, Site, Survey, TICKS_TAG, Tick,
-    VERSION, format_2,
+    Blind, CLOSEUP_TAG, Caught, Closeup, Dispatch, End, Exit, Gauge, Investigation, LESSER_TAG, Launch, Leftover,
+    Limits, Loop, MAGIC, Meter, OutOfMemory, Process, READINGS_TAG, Readings, Record, Release, Site, Survey, TICKS_TAG,
+    Tick, VERSION, format_2,
 };
 
 /// All of a stream's records are held in memory.
 const LARGEST_STREAM: u64 = 4 << 30;
+const MOST_LESSER_CLOSEUPS: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -50,6 +51,8 @@ pub struct Stream {
     pub peak: Vec<Site>,
     /// The last two: the one with the highest peak, and maybe one in which a request was refused.
     pub closeups: Vec<Closeup>,
+    /// Those that show the program's other work: the first of all, and those of loops with a lower peak.
+    pub lesser_closeups: Vec<Closeup>,
     pub leftovers: Vec<Leftover>,
     pub worker: bool,
     /// Each child's pid and the signal that killed it.
@@ -130,7 +133,16 @@ impl Stream {
             (CLOSEUP_TAG, None) => {
                 let closeup = postcard::from_bytes(payload).ok().filter(Closeup::is_sound)?;
                 self.closeups.retain(|earlier| earlier.micros != closeup.micros);
-                self.closeups = self.closeups.pop().into_iter().chain([closeup]).collect();
+                self.closeups.push(closeup);
+                let outdone = (self.closeups.len() > 2).then(|| self.closeups.remove(0));
+                let is_first = |it: &Closeup| self.lesser_closeups.iter().all(|other| other.micros > it.micros);
+                self.lesser_closeups.extend(outdone.filter(is_first));
+            }
+            (LESSER_TAG, None) => {
+                let closeup = postcard::from_bytes(payload).ok().filter(Closeup::is_sound)?;
+                let outdone = self.lesser_closeups.len().saturating_sub(MOST_LESSER_CLOSEUPS);
+                self.lesser_closeups.drain(..outdone);
+                self.lesser_closeups.push(closeup);
             }
             (_, None) => self.add(serde_json::from_slice(payload).ok()?),
         }
@@ -180,6 +192,7 @@ impl Stream {
             gauge.resident.peak = 0;
         }
         self.closeups.retain(|closeup| closeup.micros >= micros);
+        self.lesser_closeups.retain(|closeup| closeup.micros >= micros);
         self.leftovers.retain(|leftover| leftover.micros >= micros);
         self.investigations.retain(|investigation| investigation.micros >= micros);
         self.out_of_memory.take_if(|failure| failure.micros < micros);

@@ -6,7 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::closeup::Packed;
-use crate::{CLOSEUP_TAG, JSON_TAG, MAGIC, READINGS_TAG, Readings, Record, TICKS_TAG, Tick, VERSION};
+use crate::{CLOSEUP_TAG, JSON_TAG, LESSER_TAG, MAGIC, READINGS_TAG, Readings, Record, TICKS_TAG, Tick, VERSION};
 
 /// How much may wait in memory while the file cannot be opened for a reason that may pass.
 const MOST_WAITING: usize = 4 << 20;
@@ -63,6 +63,11 @@ impl Writer {
 
     pub fn closeup(&mut self, closeup: &Packed) {
         self.frame(CLOSEUP_TAG, &closeup.0);
+    }
+
+    /// Of another loop, with a lower peak than the best.
+    pub fn lesser_closeup(&mut self, closeup: &Packed) {
+        self.frame(LESSER_TAG, &closeup.0);
     }
 
     /// After an error the stream must be given up, since it may end inside a record.

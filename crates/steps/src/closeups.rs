@@ -22,6 +22,9 @@ const FIRST_MARGIN: f64 = 0.005;
 const LAST_MARGIN: f64 = 0.08;
 /// A better close-up is written at once if its peak is this many times that of the last which was.
 const WORTH_WRITING: f64 = 1.25;
+/// A new loop's is kept beside the best, if it has one part in this many of that one's peak. This many are.
+const LESSER_SHARE: u64 = 8;
+const MOST_LESSER: u8 = 3;
 
 /// The bytes in tensors on the fullest device, and on the host. Any device counts for more than the host.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,6 +53,8 @@ pub struct Ending {
     /// Whether it has the highest peak so far, and whether by so much that the recording should not be without it.
     pub is_best: bool,
     pub is_urgent: bool,
+    /// Whether it shows another loop, whose peak may become the highest once the best one's is lowered.
+    pub is_lesser: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -68,6 +73,8 @@ pub struct Plan {
     turns: u64,
     has_seen_model: bool,
     has_new_loop: bool,
+    is_of_new_loop: bool,
+    lesser: u8,
 }
 
 impl Plan {
@@ -94,6 +101,7 @@ impl Plan {
     pub fn turned(&mut self, is_new_with_model: bool) {
         self.turns += 1;
         self.has_new_loop = is_new_with_model;
+        self.is_of_new_loop |= is_new_with_model;
     }
 
     /// Waits for a good deal more than `level`.
@@ -147,10 +155,15 @@ impl Plan {
         let for_tensors = self.tensors as f64 / 20_000.0;
         let is_best = self.highest > self.best;
         let is_urgent = is_best && self.highest > self.written.raised(WORTH_WRITING);
+        let is_lesser = std::mem::take(&mut self.is_of_new_loop)
+            && !is_best
+            && self.highest.main() > self.best.main() / LESSER_SHARE
+            && self.lesser < MOST_LESSER;
+        self.lesser += u8::from(is_lesser);
         (self.steps_left, self.best) = (None, self.best.max(self.highest));
         self.written = if is_urgent { self.highest } else { self.written };
         self.trigger = self.best.raised(if self.has_seen_model { 1.0 + margin + for_tensors } else { 2.0 });
-        Ending { is_best, is_urgent }
+        Ending { is_best, is_urgent, is_lesser }
     }
 }
 

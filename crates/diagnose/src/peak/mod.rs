@@ -143,8 +143,9 @@ impl Subject<'_> {
                 explanation
             }
         } else {
-            let settings: Vec<Setting<'_>> = closeups.iter().map(|closeup| setting(Some(closeup), None)).collect();
-            let each = closeups.iter().zip(&settings).map(|(closeup, setting)| Measured::of(closeup, setting));
+            let all = process.stream.lesser_closeups.iter().chain(closeups);
+            let settings: Vec<Setting<'_>> = all.clone().map(|closeup| setting(Some(closeup), None)).collect();
+            let each = all.zip(&settings).map(|(closeup, setting)| Measured::of(closeup, setting));
             explain_best(each.collect(), &stand_in(&process.stream.peak).measure(&plain))
         };
         whole.complete(&mut explanation);

@@ -1,7 +1,7 @@
 //! Enters each event in the close-up that is being taken.
 //!
 //! No event leaves a small block of its own behind. Such blocks settle between the program's tensors, and keep `malloc` from
-//! using that room again: ResNet-18 took a third more memory for its steps.
+//! using that room again.
 
 use leakline_pytorch::{frames, operators};
 use leakline_recording::closeup::{

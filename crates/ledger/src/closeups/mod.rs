@@ -187,6 +187,9 @@ impl Ledger {
             self.write_closeup();
         } else if ending.is_best {
             self.closeups.unwritten = Some(self.packed());
+        } else if ending.is_lesser {
+            let packed = self.packed();
+            self.writer.lesser_closeup(&packed);
         }
     }
 
