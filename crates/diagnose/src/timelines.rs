@@ -96,12 +96,14 @@ fn timeline(job: &Job, process: &Probed, space: Space, causes: &[Cause<'_>], set
             if space == Space::Host { forecast::resident_rate(process, main, first.window, settings) } else { None };
         own.iter().map(|cause| cause.rate).sum::<f64>().max(resident.unwrap_or(0.0))
     });
+    // `--steps` stops a program as it begins the step after its last.
+    let last_step = process.stream.end.as_ref().and_then(|end| end.stopped).map_or(f64::MAX, |steps| steps as f64);
     Some(Timeline {
         process: name(job, process),
         rank: process.id.rank,
         memory: process.name_of(space),
         unit: "step".to_owned(),
-        x: gauges.iter().map(|gauge| main.step_at(gauge.micros).floor()).collect(),
+        x: gauges.iter().map(|gauge| main.step_at(gauge.micros).floor().min(last_step)).collect(),
         parts,
         warm_up: process
             .loops

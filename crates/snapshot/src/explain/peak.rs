@@ -36,8 +36,15 @@ pub(super) fn explain(subject: &Subject) -> Explanation {
     let older = history.older.iter().map(|it| (it.stack, it.size, None, it.died));
     let recorded = history.born_between(0, end).iter().map(|it| (it.stack, it.size, Some(it.born), it.died));
     for (stack, bytes, born, died) in older.chain(recorded).filter(|&(.., died)| died >= first) {
+        // What a forward pass makes for good is no activation, as cuBLAS's workspace is not.
+        let is_lasting = died == NEVER
+            && marks.len() >= 2
+            && born.is_none_or(|born| born < marks[marks.len() - 2])
+            && !analysis.leaks.iter().any(|leak| leak.stacks.contains(&stack));
+        let phase =
+            if is_lasting && stacks.phase(stack) == Phase::Forward { Phase::Other } else { stacks.phase(stack) };
         let (born, died) = (born.map_or(BEFORE, |born| builder.time(born)), builder.time(died));
-        let (phase, site, stack) = (stacks.phase(stack), Some(stack.number()), builder.link(stack));
+        let (site, stack) = (Some(stack.number()), builder.link(stack));
         builder.closeup.tensors.push(Tensor {
             bytes,
             memory: Memory::Device(0),
