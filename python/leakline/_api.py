@@ -25,7 +25,7 @@ class _Users:
     @contextlib.contextmanager
     def probing(self) -> Iterator[None]:
         with self.lock:
-            if not _native.is_running():
+            if not _probe.is_running():
                 self._start()
             self.count += 1
         try:
@@ -34,7 +34,7 @@ class _Users:
             with self.lock:
                 self.count -= 1
                 if self.count == 0 and self.folder is not None and self.pid == os.getpid():
-                    _native.finish(None, [])
+                    _probe.finish()
                     shutil.rmtree(self.folder, ignore_errors=True)
                     self.folder = None
 
@@ -77,7 +77,7 @@ class Watch:
     def __enter__(self) -> "Watch":
         try:
             self._exits.enter_context(_users.probing())
-            self._start = _native.open_window()
+            self._start = _probe.open_window()
         except (OSError, RuntimeError) as error:
             self._fail(error)
         return self
@@ -86,7 +86,9 @@ class Watch:
         with self._exits:
             start, self._start = self._start, None
             try:
-                self._report = None if start is None else Report(_native.close_window(start, _cells()))
+                self._report = None
+                if start is not None:
+                    self._report = Report(_native.diagnose(_probe.close_window(), start, _cells()))
             except RuntimeError as error:
                 self._fail(error)
 
@@ -103,16 +105,16 @@ def watch() -> Watch:
 
 def step() -> None:
     """Mark the end of a step, in place of the loop that leakline would pick. Does nothing unless it is watching."""
-    _native.step()
+    _probe.step()
 
 
 def holders(count: int = 10) -> list[Holder]:
     """The variables that hold the most memory now, largest first."""
     with _users.probing():
-        return [Holder(*fields) for fields in _native.holders(count)]
+        return [Holder(*fields) for fields in _probe.holders(count)]
 
 
 def why(target: object) -> list[Holder]:
     """The paths that keep `target` alive; for a tensor, also the views and graphs that keep its storage."""
     with _users.probing():
-        return [Holder(*fields) for fields in _native.why(id(target))]
+        return [Holder(*fields) for fields in _probe.why(id(target))]

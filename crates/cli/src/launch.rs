@@ -9,9 +9,9 @@ use std::process::{Command, ExitStatus};
 use anyhow::{Context, Result};
 use leakline_monitor::Role;
 use leakline_recording::{Invocation, Launch, Writer, folder};
+use leakline_system::settings::{self, Settings};
 
 use crate::Installation;
-use crate::settings::{self, Settings};
 
 /// Packages that are run with `-m` only to run the user's code.
 const LAUNCHERS: &[&str] = &[

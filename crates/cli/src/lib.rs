@@ -10,7 +10,6 @@ mod output;
 mod patches;
 mod precious;
 mod run;
-pub mod settings;
 mod symbols;
 mod verify;
 mod watch;

@@ -5,17 +5,11 @@
 
 mod devices;
 mod events;
+mod module;
 mod options;
 mod probe;
 mod session;
 mod uncaught;
 
-pub use leakline_heap::{Held, Question};
-pub use leakline_runtime::allocator::Uncounted;
-pub use leakline_runtime::logging;
-pub use leakline_runtime::python::examine as examine_interpreter;
-pub use leakline_steps::classify::Origins;
-pub use leakline_system::micros;
-pub use options::Options;
-pub use probe::Probe;
-pub use uncaught::{Raised, Uncaught};
+#[global_allocator]
+static ALLOCATOR: leakline_runtime::allocator::Uncounted = leakline_runtime::allocator::Uncounted;

@@ -5,18 +5,18 @@ use std::path::PathBuf;
 use leakline_steps::classify::Origins;
 
 #[derive(Clone, Debug, Default)]
-pub struct Options {
-    pub folder: PathBuf,
-    pub launch: String,
+pub(crate) struct Options {
+    pub(crate) folder: PathBuf,
+    pub(crate) launch: String,
     /// When the launch began, in microseconds.
-    pub launched: u64,
-    pub origins: Origins,
-    pub stop_after: Option<u64>,
+    pub(crate) launched: u64,
+    pub(crate) origins: Origins,
+    pub(crate) stop_after: Option<u64>,
     /// Whether to stop without letting the program clean up.
-    pub stop_dead: bool,
+    pub(crate) stop_dead: bool,
     /// Whether another process of the launch started this one.
-    pub is_spawned: bool,
-    pub python_version: String,
+    pub(crate) is_spawned: bool,
+    pub(crate) python_version: String,
 }
 
 /// The process's rank and the number of ranks, as torchrun, Open MPI or Slurm give them.

@@ -32,7 +32,7 @@ struct Legacy {
 
 /// There is one in a process. Its parts have a lock each, since hooks need the books while a session is at work.
 #[derive(Default)]
-pub struct Probe {
+pub(crate) struct Probe {
     pub(crate) books: Books,
     /// It is only ever tried, never waited for: whoever holds it may have let go of the GIL.
     pub(crate) session: Lock<Session>,
@@ -41,11 +41,11 @@ pub struct Probe {
 }
 
 impl Probe {
-    pub const fn new() -> Self {
+    pub(crate) const fn new() -> Self {
         Self { books: Books::new(), session: Lock::new(), scanning: Lock::new(), legacy: Lock::new() }
     }
 
-    pub fn is_running(&self) -> bool {
+    pub(crate) fn is_running(&self) -> bool {
         mode::is(Mode::On)
     }
 
@@ -71,7 +71,7 @@ impl Probe {
     }
 
     /// `examine_interpreter` must have succeeded.
-    pub fn start(&'static self, gil: Gil<'_>, options: Options) -> Result<(), String> {
+    pub(crate) fn start(&'static self, gil: Gil<'_>, options: Options) -> Result<(), String> {
         let birth = if options.is_spawned { Birth::Spawned } else { Birth::Launched };
         self.begin(gil, options, birth, ALLOWANCE)
     }
@@ -92,7 +92,7 @@ impl Probe {
         Ok(())
     }
 
-    pub fn before_fork(&self, gil: Gil<'_>) {
+    pub(crate) fn before_fork(&self, gil: Gil<'_>) {
         self.scan_if_wanted(gil);
         let steps = self.books.with(|ledger| ledger.pace.steps());
         self.legacy.with(|legacy| {
@@ -103,13 +103,13 @@ impl Probe {
     }
 
     /// Starts a stream of its own in a child that Python has forked.
-    pub fn after_fork(&'static self, gil: Gil<'_>) -> Result<(), String> {
+    pub(crate) fn after_fork(&'static self, gil: Gil<'_>) -> Result<(), String> {
         let Some(Legacy { options, siblings, sets, .. }) = self.legacy.inherit() else { return Ok(()) };
         self.begin(gil, options, Birth::Forked(siblings), if sets <= SETS_OF_WORKERS { ALLOWANCE } else { 0 })
     }
 
     /// Marks the end of a step by hand.
-    pub fn step(&self, gil: Gil<'_>) {
+    pub(crate) fn step(&self, gil: Gil<'_>) {
         if self.is_running() {
             fault::guarded(|| self.books.with(Ledger::mark_step));
             self.at_safe_point(gil);
@@ -117,7 +117,7 @@ impl Probe {
     }
 
     /// Begins a window in which growth is looked for afresh, and returns its start.
-    pub fn open_window(&self, gil: Gil<'_>) -> u64 {
+    pub(crate) fn open_window(&self, gil: Gil<'_>) -> u64 {
         self.with_session(|session| session.forget(gil));
         self.books.with(|ledger| {
             ledger.come_of_age();
@@ -128,7 +128,7 @@ impl Probe {
     }
 
     /// Concludes the investigations, and returns the path of the stream.
-    pub fn close_window(&self, gil: Gil<'_>) -> Option<PathBuf> {
+    pub(crate) fn close_window(&self, gil: Gil<'_>) -> Option<PathBuf> {
         self.with_session(|session| session.conclude(gil));
         self.books.with(|ledger| {
             ledger.draw_line();
@@ -136,7 +136,7 @@ impl Probe {
         })
     }
 
-    pub fn ask(&self, gil: Gil<'_>, question: Question) -> Result<Vec<Held>, &'static str> {
+    pub(crate) fn ask(&self, gil: Gil<'_>, question: Question) -> Result<Vec<Held>, &'static str> {
         let answer = self.with_session(|session| {
             session.investigator.settle(gil);
             leakline_investigation::ask(gil, &self.books, question)
@@ -145,7 +145,7 @@ impl Probe {
     }
 
     /// Ends the recording. The hooks stay where they are, and only forward.
-    pub fn finish(&self, gil: Gil<'_>, uncaught: Option<Uncaught>) {
+    pub(crate) fn finish(&self, gil: Gil<'_>, uncaught: Option<Uncaught>) {
         if self.is_running() {
             self.with_session(|session| session.conclude(gil));
             let name = uncaught.as_ref().map(|it| it.name.clone());

@@ -6,25 +6,69 @@ use leakline_recording::{Asker, End, Frame};
 use leakline_runtime::hooks;
 use leakline_runtime::listener::Refusal;
 use leakline_runtime::python::Scope;
+use pyo3::exceptions::PyBaseException;
+use pyo3::prelude::*;
+use pyo3::types::{PyString, PyTuple};
 
 use crate::devices::Backend;
 
-pub struct Uncaught {
-    pub name: String,
+/// Causes can form a circle.
+const MOST_CAUSES: usize = 8;
+
+pub(crate) struct Uncaught {
+    pub(crate) name: String,
     /// The exception, and then each that it was raised from.
-    pub chain: Vec<Raised>,
+    chain: Vec<Raised>,
 }
 
-pub struct Raised {
+struct Raised {
     /// Its class and that one's bases, each with its module.
-    pub classes: Vec<String>,
+    classes: Vec<String>,
     /// It may hold data, so it is not recorded.
-    pub message: String,
+    message: String,
     /// Outermost first.
-    pub traceback: Vec<Frame>,
+    traceback: Vec<Frame>,
+}
+
+fn attribute<'py>(object: &Bound<'py, PyAny>, name: &str) -> Option<Bound<'py, PyAny>> {
+    object.getattr(name).ok().filter(|value| !value.is_none())
+}
+
+/// Empty unless it is a string, which may have characters that are not Unicode.
+fn text(object: Option<Bound<'_, PyAny>>) -> String {
+    let string = object.and_then(|it| it.cast_into::<PyString>().ok());
+    string.map(|it| it.to_string_lossy().into_owned()).unwrap_or_default()
+}
+
+impl Raised {
+    fn of(error: &Bound<'_, PyAny>) -> Self {
+        let class = |kind| format!("{}.{}", text(attribute(&kind, "__module__")), text(attribute(&kind, "__name__")));
+        let frame = |entry: Bound<'_, PyAny>| {
+            let code = attribute(&attribute(&entry, "tb_frame")?, "f_code")?;
+            let line = attribute(&entry, "tb_lineno").and_then(|it| it.extract().ok()).unwrap_or(0);
+            let (file, function) = (text(attribute(&code, "co_filename")), text(attribute(&code, "co_name")));
+            Some(Frame { file, line, function, ..Frame::default() })
+        };
+        let entries = std::iter::successors(attribute(error, "__traceback__"), |entry| attribute(entry, "tb_next"));
+        Self {
+            classes: error.get_type().mro().iter().map(class).collect(),
+            // `str(error)` would run the program's code.
+            message: text(attribute(error, "args").and_then(|it| it.cast_into::<PyTuple>().ok()?.get_item(0).ok())),
+            traceback: entries.filter_map(frame).collect(),
+        }
+    }
 }
 
 impl Uncaught {
+    /// The one that Python has printed last.
+    pub(crate) fn last(py: Python<'_>) -> Option<Self> {
+        let error = attribute(py.import("sys").ok()?.as_any(), "last_value")?;
+        let name = text(attribute(error.get_type().as_any(), "__name__"));
+        let causes = std::iter::successors(Some(error), |error| attribute(error, "__cause__"));
+        let causes = causes.take_while(PyAnyMethods::is_instance_of::<PyBaseException>).take(MOST_CAUSES);
+        Some(Self { name, chain: causes.map(|error| Raised::of(&error)).collect() })
+    }
+
     pub(crate) fn end(self, scope: &Scope, books: &Books) -> End {
         let end = End { exception: Some(self.name), ..End::default() };
         let mut causes = self.chain.into_iter().rev();

@@ -5,6 +5,7 @@ pub mod gpu;
 pub mod installed;
 mod limits;
 pub mod process;
+pub mod settings;
 pub mod source;
 pub mod usage;
 

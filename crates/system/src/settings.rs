@@ -25,7 +25,7 @@ pub struct Settings {
 impl Settings {
     /// For a launch that begins now.
     pub fn new(folder: PathBuf, launch: String) -> Self {
-        Self { folder, launch, launched: leakline_system::micros(), ..Self::default() }
+        Self { folder, launch, launched: crate::micros(), ..Self::default() }
     }
 }
 
@@ -53,6 +53,6 @@ fn read_path<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::E
 pub fn launch_name() -> String {
     let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string().replace(':', "-");
     let host: String =
-        leakline_system::host_name().chars().filter(|it| it.is_ascii_alphanumeric() || *it == '-').take(32).collect();
+        crate::host_name().chars().filter(|it| it.is_ascii_alphanumeric() || *it == '-').take(32).collect();
     format!("{time}-{host}-{}", std::process::id())
 }
