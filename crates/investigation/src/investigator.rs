@@ -106,7 +106,9 @@ impl Investigator {
         if self.running.is_none() && self.books.with(|ledger| ledger.pace.wants_investigation())? {
             self.begin(gil);
         }
-        if self.running.is_some() && self.released.is_none_or(|released| released.ticks != ticks) {
+        // A job that was running already will not be over in a moment.
+        let may_hold = self.running.is_some() && !self.books.with(|ledger| ledger.is_attached())?;
+        if may_hold && self.released.is_none_or(|released| released.ticks != ticks) {
             let (now, step_began) = (micros(), self.released.map_or(start, |released| released.micros));
             let allowed = MOST_HELD_MICROS.saturating_sub(self.held_micros);
             self.wait(gil, (step_began + HELD_STEP_MICROS).min(now + allowed));
@@ -139,6 +141,12 @@ impl Investigator {
             self.wait(gil, deadline);
         }
         self.land(gil);
+    }
+
+    /// Takes what the copies have sent, without waiting, and says whether they are gone.
+    pub fn has_landed(&mut self, gil: Gil<'_>) -> bool {
+        self.wait(gil, 0);
+        self.running.is_none()
     }
 
     /// Ends any copies at once, and records nothing of them.

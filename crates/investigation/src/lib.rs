@@ -27,9 +27,16 @@ mod visible;
 
 use std::time::Duration;
 
+use leakline_runtime::python::{self, Gil};
+
 pub use catch::Catcher;
 pub use investigator::Investigator;
-pub use questions::ask;
+pub use questions::{Others, ask};
 pub use roll::call_roll;
 
 const BETWEEN_POLLS: Duration = Duration::from_micros(250);
+
+/// Sleeps without the GIL. Taking it back interrupts the program, so this is longer than a wait between polls.
+pub fn let_others_run(gil: Gil<'_>) {
+    python::without_gil(gil, || std::thread::sleep(Duration::from_millis(20)));
+}

@@ -1,4 +1,4 @@
-//! One-off questions about the heap as it is now. The program waits for the answer.
+//! One-off questions about the heap as it is now.
 
 use std::time::Duration;
 
@@ -15,13 +15,23 @@ use crate::room::Room;
 
 const DEADLINE: Duration = Duration::from_mins(1);
 
+/// What the program's other threads do while a copy works on the answer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Others {
+    Wait,
+    GoOn,
+}
+
 /// The probe must be running, so that the copy can be kept from the allocator.
-pub fn ask(gil: Gil<'_>, books: &Books, question: Question) -> Result<Vec<Held>, &'static str> {
+pub fn ask(gil: Gil<'_>, books: &Books, question: Question, others: Others) -> Result<Vec<Held>, &'static str> {
     let origins = &books.with(|ledger| ledger.origins()).ok_or("leakline has stopped")?;
     let room = Room::now(books);
     let (complete, most_bytes) = (room.fits_complete_census(), room.for_census_in_copy());
     let setting = Setting { origins, previous: None, complete, in_place: false, collector_off: false, most_bytes };
-    match room.obstacle().map_or_else(|| in_copy(gil, books, room, &setting, question), |_| Err(Failure::NotStarted)) {
+    match room
+        .obstacle()
+        .map_or_else(|| in_copy(gil, books, room, &setting, question, others), |_| Err(Failure::NotStarted))
+    {
         Err(failure) if never_ran(failure) => Ok(python::scope(gil, |scope| {
             let _off = scope.collector_off();
             let setting = Setting { in_place: true, most_bytes: room.for_census_in_place(), ..setting };
@@ -37,6 +47,7 @@ fn in_copy(
     room: Room,
     setting: &Setting<'_>,
     question: Question,
+    others: Others,
 ) -> Result<Vec<Held>, Failure> {
     let job = |inside: &Inside<Message>| {
         let _off = inside.reading().collector_off();
@@ -48,7 +59,10 @@ fn in_copy(
         }
     })?;
     while !sandbox.has_ended() {
-        std::thread::sleep(BETWEEN_POLLS);
+        match others {
+            Others::Wait => std::thread::sleep(BETWEEN_POLLS),
+            Others::GoOn => crate::let_others_run(gil),
+        }
     }
     match sandbox.receive().into_iter().next() {
         Some(Message::Answer(held)) => Ok(held),

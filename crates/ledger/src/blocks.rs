@@ -47,6 +47,11 @@ impl Ledger {
         let is_huge = size >= HUGE && memory == Memory::Tensor;
         self.untouched = if is_huge { size } else { 0 };
         let block = self.track(address, size, Source { memory, native: None }, true);
+        // The peak cannot be explained without the tensors from before.
+        if self.is_attached() {
+            self.untouched = 0;
+            return;
+        }
         self.show_birth(address, block);
         self.untouched = 0;
         let all =
@@ -140,6 +145,9 @@ impl Ledger {
         }
         if self.is_young() {
             self.check_age(micros());
+        }
+        if self.is_attached() {
+            self.check_lease();
         }
         block
     }

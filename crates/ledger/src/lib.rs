@@ -10,6 +10,7 @@ mod deep;
 mod devices;
 mod failures;
 mod gauges;
+mod lease;
 mod lines;
 mod looks;
 mod meters;
@@ -24,6 +25,7 @@ mod traces;
 mod youth;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use leakline_recording::{Blind, DeviceGauge, End, Live, Memory, Record, Site, Writer};
 use leakline_runtime::hooks::pymalloc;
@@ -45,6 +47,7 @@ use crate::devices::DriverBlocks;
 use crate::failures::Failures;
 use crate::gauges::Gauges;
 pub use crate::gauges::Sharing;
+use crate::lease::Lease;
 use crate::looks::Stacks;
 use crate::meters::Meters;
 pub use crate::meters::Peeked;
@@ -74,6 +77,8 @@ pub struct Setup {
     /// The time that investigations may take before they are held to their share of the run, in microseconds.
     pub allowance: u64,
     pub stop_after: Option<u64>,
+    /// The recording's folder, if it is that of `leakline attach`.
+    pub attached_in: Option<PathBuf>,
 }
 
 pub struct Ledger {
@@ -112,6 +117,7 @@ pub struct Ledger {
     gauges: Gauges,
     birth: Birth,
     youth: Option<Youth>,
+    lease: Option<Lease>,
     random: fastrand::Rng,
     writer: Writer,
     next_flush: u64,
@@ -149,6 +155,7 @@ impl Ledger {
             gauges: Gauges::new(matches!(setup.birth, Birth::Forked(_)), setup.allowance),
             birth: setup.birth,
             youth: Youth::of(setup.birth, now),
+            lease: setup.attached_in.map(Lease::new),
             random: fastrand::Rng::with_seed(now),
             writer,
             next_flush: 0,
@@ -250,7 +257,7 @@ impl Ledger {
         }
     }
 
-    pub fn stream_path(&self) -> std::path::PathBuf {
+    pub fn stream_path(&self) -> PathBuf {
         self.writer.path().to_owned()
     }
 
@@ -272,7 +279,11 @@ impl Ledger {
             && !self.is_silent()
             && let Err(error) = self.writer.flush()
         {
-            fault::give_up(&format!("cannot write {}: {error}", self.writer.path().display()));
+            match &mut self.lease {
+                // Whoever attached is not reading the job's stderr, and may have taken the folder away.
+                Some(lease) => lease.is_over = true,
+                None => fault::give_up(&format!("cannot write {}: {error}", self.writer.path().display())),
+            }
         }
         self.next_flush = now + (FLUSH_SHARE * (micros() - now)).clamp(FLUSH_MICROS, 100 * FLUSH_MICROS);
     }

@@ -95,7 +95,8 @@ pub fn supervise(
         status
     })?;
     let oom_kills = leakline_system::oom_kills(std::process::id()).saturating_sub(kills_before);
-    observer.record(&Record::Exit(Exit { micros: micros(), code: status.code(), signal: status.signal(), oom_kills }));
+    let exit = Exit { micros: micros(), code: status.code(), signal: status.signal(), oom_kills, detached: false };
+    observer.record(&Record::Exit(exit));
     Ok(status)
 }
 

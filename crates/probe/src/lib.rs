@@ -10,6 +10,7 @@ mod options;
 mod probe;
 mod session;
 mod uncaught;
+mod visits;
 
 #[global_allocator]
 static ALLOCATOR: leakline_runtime::allocator::Uncounted = leakline_runtime::allocator::Uncounted;

@@ -6,8 +6,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use leakline_heap::Question;
-use leakline_runtime::{logging, python};
+use leakline_runtime::{logging, os, python};
 use leakline_steps::classify::Origins;
+use leakline_system::attachment::{self, Answer, Visit};
 use leakline_system::settings::{self, Settings};
 use leakline_system::usage;
 use pyo3::exceptions::PyRuntimeError;
@@ -34,7 +35,37 @@ fn start(module: &Bound<'_, PyModule>, folder: Option<PathBuf>) -> PyResult<()> 
         Some(folder) => Settings::new(folder, settings::launch_name()),
         None => serde_json::from_str(&std::env::var(settings::VARIABLE).map_err(failed)?).map_err(failed)?,
     };
+    // The program's own use comes before a guest's.
+    PROBE.dismiss(module.py(), |_| true);
     PROBE.start(module.py(), Options { is_spawned, ..prepare(module, settings)? }).map_err(failed)
+}
+
+/// Does what `leakline attach` asks, given as JSON. An error here is one that the caller is to pass on as the answer.
+#[pyfunction]
+#[pyo3(pass_module)]
+fn visit(module: &Bound<'_, PyModule>, request: &str) -> PyResult<()> {
+    let (py, Visit { settings, ticket, beginning }) = (module.py(), serde_json::from_str(request).map_err(failed)?);
+    let folder = settings.folder.clone();
+    let agree = || attachment::answer(&folder, Answer { ticket, refusal: None });
+    os::never_unwound(|| {
+        match beginning {
+            // It may have waited for the GIL for longer than leakline did.
+            Some(_) if !attachment::is_wanted(&folder) => {}
+            Some(beginning) => {
+                let options = Options { is_attached: true, ..prepare(module, settings)? };
+                PROBE.attach(py, &options, beginning).map_err(failed)?;
+                agree()?;
+                if beginning.holders > 0 {
+                    PROBE.record_largest(py, beginning.holders);
+                }
+            }
+            None => {
+                PROBE.wind_up(py, &folder);
+                agree()?;
+            }
+        }
+        Ok(())
+    })
 }
 
 /// Learns what Python knows of itself, and has it tell the probe of forks and of its exit.
@@ -55,7 +86,8 @@ fn prepare(module: &Bound<'_, PyModule>, settings: Settings) -> PyResult<Options
     }
     let words: Vec<PathBuf> = sys.getattr("argv").and_then(|words| words.extract()).unwrap_or_default();
     // multiprocessing starts its children with a text of its own.
-    let runs_text = words.first().is_some_and(|it| it == "-c") && !words.iter().any(|it| it == "--multiprocessing-fork");
+    let runs_text =
+        words.first().is_some_and(|it| it == "-c") && !words.iter().any(|it| it == "--multiprocessing-fork");
     let Settings { folder, launch, launched, stop_after, stop_dead, main_package } = settings;
     let (standard_library, own_folder) = (folder_of(&opcode)?, folder_of(module)?);
     let origins = Origins { standard_library, own_folder, runs_text, main_package, ..Origins::default() };
@@ -71,9 +103,10 @@ fn folder_of(module: &Bound<'_, PyModule>) -> PyResult<String> {
     Ok(chunks.map(|chunk| chunk.valid().to_owned() + &"\u{fffd}".repeat(chunk.invalid().len())).collect())
 }
 
+/// Whether it runs for the program itself, or for `leakline run`.
 #[pyfunction]
 fn is_running() -> bool {
-    PROBE.is_running()
+    PROBE.employer().is_some_and(|employer| !employer.is_attached)
 }
 
 #[pyfunction]
@@ -134,5 +167,5 @@ fn why(py: Python<'_>, address: usize) -> PyResult<Vec<Holder>> {
 #[pymodule]
 mod _probe {
     #[pymodule_export]
-    use super::{close_window, finish, holders, is_running, open_window, start, step, why};
+    use super::{close_window, finish, holders, is_running, open_window, start, step, visit, why};
 }

@@ -16,6 +16,8 @@ pub(crate) struct Options {
     pub(crate) stop_dead: bool,
     /// Whether another process of the launch started this one.
     pub(crate) is_spawned: bool,
+    /// Whether it is `leakline attach` that records.
+    pub(crate) is_attached: bool,
     pub(crate) python_version: String,
 }
 

@@ -23,15 +23,15 @@ pub use meter::{Meter, Metered, Reading, Readings};
 pub use path::{Hop, Link, Path, Root, Value};
 pub use reader::{Error, Stream, is_stream};
 pub use record::{
-    Asker, Blind, Card, CardUser, DeviceGauge, Dispatch, End, Exit, Gauge, Invocation, Launch, Limit, LimitKind,
-    Limits, Live, Loop, Observed, OutOfMemory, Process, Record, Release, Resident, Survey, Tick,
+    Asker, Blind, Card, CardUser, DeviceGauge, Dispatch, End, Exit, Gauge, Invocation, LargeHolder, Launch, Limit,
+    LimitKind, Limits, Live, Loop, Observed, OutOfMemory, Process, Record, Release, Resident, Survey, Tick,
 };
 pub use trace::{NativeFrame, Orphans, SiteTrace, Threads, Trace};
 pub use writer::Writer;
 
 const MAGIC: &[u8; 8] = b"LEAKLINE";
 /// The format that this build writes, and the newest that it reads.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 /// Ticks, readings and the parts of a close-up are many, so they are packed; everything else is JSON, which can gain fields.
 const TICKS_TAG: u8 = b'T';
 const READINGS_TAG: u8 = b'R';

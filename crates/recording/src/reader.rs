@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use crate::format_1::Migration;
 use crate::frames::Frames;
 use crate::{
-    Blind, CLOSEUP_TAG, Caught, Closeup, Dispatch, End, Exit, Gauge, Investigation, LESSER_TAG, Launch, Leftover,
-    Limits, Loop, MAGIC, Meter, OutOfMemory, Process, READINGS_TAG, Readings, Record, Release, Site, Survey, TICKS_TAG,
-    Tick, VERSION, format_2,
+    Blind, CLOSEUP_TAG, Caught, Closeup, Dispatch, End, Exit, Gauge, Investigation, LESSER_TAG, LargeHolder, Launch,
+    Leftover, Limits, Loop, MAGIC, Meter, OutOfMemory, Process, READINGS_TAG, Readings, Record, Release, Site, Survey,
+    TICKS_TAG, Tick, VERSION, format_2,
 };
 
 /// All of a stream's records are held in memory.
@@ -54,6 +54,7 @@ pub struct Stream {
     /// Those that show the program's other work: the first of all, and those of loops with a lower peak.
     pub lesser_closeups: Vec<Closeup>,
     pub leftovers: Vec<Leftover>,
+    pub largest: Vec<LargeHolder>,
     pub worker: bool,
     /// Each child's pid and the signal that killed it.
     pub killed_children: Vec<(u32, i32)>,
@@ -171,6 +172,7 @@ impl Stream {
             Record::OutOfMemory(failure) => self.out_of_memory = Some(failure),
             Record::Peak(sites) => self.peak = sites,
             Record::Leftover(leftover) => self.leftovers.push(leftover),
+            Record::Largest(holders) => self.largest = holders,
             Record::Worker => self.worker = true,
             Record::ChildKilled { pid, signal } => self.killed_children.push((pid, signal)),
             Record::Blind(blind) => self.blind.push(blind),

@@ -27,6 +27,8 @@ pub enum Record {
     /// The tensors that were alive when they took the most memory so far.
     Peak(Vec<Site>),
     Leftover(Leftover),
+    /// What held the most as leakline attached.
+    Largest(Vec<LargeHolder>),
     /// The process turned out to be a DataLoader worker.
     Worker,
     ChildKilled {
@@ -78,6 +80,17 @@ pub struct Process {
     pub world: Option<u32>,
     pub directory: String,
     pub micros: u64,
+    /// Whether it was running before the probe was, and so has memory that no hook saw being allocated.
+    pub attached: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LargeHolder {
+    pub path: String,
+    /// What it is: "list of 4,000".
+    pub detail: String,
+    pub bytes: u64,
 }
 
 /// Live bytes by kind, counted from when the probe started.
@@ -296,6 +309,8 @@ pub struct Launch {
     pub exact: Option<Invocation>,
     pub pid: u32,
     pub micros: u64,
+    /// Whether the command was running already.
+    pub attached: bool,
 }
 
 /// What it takes to run a command again.
@@ -365,4 +380,6 @@ pub struct Exit {
     pub signal: Option<i32>,
     /// How many processes the kernel killed for memory in this cgroup during the run.
     pub oom_kills: u64,
+    /// Whether it was leakline that left, and the command goes on.
+    pub detached: bool,
 }

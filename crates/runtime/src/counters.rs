@@ -86,6 +86,16 @@ pub(crate) fn count_heap(side: impl Fn(&Counter) -> &AtomicU64, bytes: u64) -> (
     }
 }
 
+/// Only the first thread itself may give its counter up.
+pub(crate) fn vacate_first() {
+    FIRST_THREAD.store(0, Relaxed);
+}
+
+/// Says whether the counter was vacant, and so is the calling thread's now.
+pub(crate) fn claim_first() -> bool {
+    FIRST_THREAD.compare_exchange(0, thread_pointer(), Relaxed, Relaxed).is_ok()
+}
+
 pub(crate) fn allocated_by_first_thread() -> u64 {
     FIRST.allocated.load(Relaxed)
 }

@@ -33,9 +33,13 @@ pub(crate) fn is_fast_thread() -> bool {
 /// `fast` lets the calling thread take the shortest path.
 pub(crate) fn switch_on(fast: bool) {
     if !is(Mode::Copy) {
-        FAST_THREAD.store(if fast { thread_pointer() } else { 0 }, Relaxed);
+        choose_fast_thread(fast);
         MODE.store(Mode::On as u8, Release);
     }
+}
+
+pub(crate) fn choose_fast_thread(is_this_one: bool) {
+    FAST_THREAD.store(if is_this_one { thread_pointer() } else { 0 }, Relaxed);
 }
 
 /// A copy stays one, since its blocks must never reach the real allocator.

@@ -98,6 +98,45 @@ impl Drop for Uncancellable {
     }
 }
 
+/// Python ends a thread that asks for the GIL during its shutdown, by unwinding it. That would abort the process at the
+/// first frame of Rust's, so in `work` the thread waits for the process to end instead.
+pub fn never_unwound<R>(work: impl FnOnce() -> R) -> R {
+    let _guard = NeverUnwound::new();
+    work()
+}
+
+struct NeverUnwound(Box<CleanUp>);
+
+/// glibc's `_pthread_cleanup_buffer`.
+type CleanUp = [usize; 4];
+
+unsafe extern "C" {
+    fn _pthread_cleanup_push(buffer: *mut CleanUp, routine: extern "C" fn(usize), argument: usize);
+    fn _pthread_cleanup_pop(buffer: *mut CleanUp, runs: c_int);
+}
+
+impl NeverUnwound {
+    fn new() -> Self {
+        extern "C" fn wait_for_ever(_: usize) {
+            loop {
+                std::thread::sleep(std::time::Duration::MAX);
+            }
+        }
+        let mut buffer = Box::<CleanUp>::default();
+        // SAFETY: the buffer stays in place until it is popped. It is not on the stack, so glibc takes its frame for
+        // one that has been left, and runs the routine before it unwinds any.
+        unsafe { _pthread_cleanup_push(&raw mut *buffer, wait_for_ever, 0) };
+        Self(buffer)
+    }
+}
+
+impl Drop for NeverUnwound {
+    fn drop(&mut self) {
+        // SAFETY: it is the buffer that was pushed.
+        unsafe { _pthread_cleanup_pop(&raw mut *self.0, 0) };
+    }
+}
+
 /// Keeps every signal from the calling thread while it lives. A thread or a copy that starts meanwhile stays so.
 pub(crate) struct SignalsBlocked(libc::sigset_t);
 

@@ -1,5 +1,6 @@
 //! Readings from `/proc`, cgroups and NVML. Each is best effort: what cannot be read is left out.
 
+pub mod attachment;
 mod cgroup;
 pub mod gpu;
 pub mod installed;

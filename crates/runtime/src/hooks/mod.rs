@@ -22,6 +22,7 @@ use self::hook::Hook;
 use crate::listener::{self, Listener};
 use crate::loader::{self, Import, Library};
 use crate::lock::Lock;
+use crate::mode::Mode;
 use crate::python::{self, Gil};
 use crate::{counters, fault, mode, os, peek, safe_point};
 
@@ -71,6 +72,19 @@ pub fn switch_on(gil: Gil<'_>, listener: &'static dyn Listener, forked: bool) {
     mode::switch_on(malloc::is_glibcs());
 }
 
+/// For a thread that has switched the hooks on and will soon end. The main thread takes its place at its first safe point.
+pub fn step_aside() {
+    mode::choose_fast_thread(false);
+    counters::vacate_first();
+}
+
+pub fn step_in(_: Gil<'_>) {
+    if os::in_main_thread() && mode::is(Mode::On) && counters::claim_first() {
+        python::remember_main_thread();
+        mode::choose_fast_thread(malloc::is_glibcs());
+    }
+}
+
 /// The hooks stay where they are, and only forward. No safe point is at work when this returns.
 pub fn switch_off(gil: Gil<'_>) {
     mode::switch_off();
@@ -98,6 +112,30 @@ pub(crate) fn libraries_to_change() -> Option<ToChange> {
     })?
 }
 
+/// An earlier hook for a name wins over a later one.
+fn all_hooks() -> Vec<Hook> {
+    torch::hooks().into_iter().chain(malloc::hooks()).chain(mmap::hooks()).chain(process::hooks()).collect()
+}
+
+/// Takes out the hooks that cost time, once they are off. Those on CUDA's calls and on Python's arenas go on
+/// forwarding. This may let go of the GIL.
+pub fn remove(gil: Gil<'_>) {
+    pymalloc::remove(gil);
+    let Some(Scan { libraries, .. }) = SCAN.with(Option::take).flatten() else { return };
+    // As in `scan`.
+    python::without_gil(gil, || drop(libraries[0].pin()));
+    let hooks = all_hooks();
+    for pinned in libraries.iter().filter(|library| !is_exempt(library)).filter_map(Library::pin) {
+        for import in pinned.imports() {
+            if let Some(hook) = hooks.iter().find(|it| it.replacement == import.target() && it.real.name == import.name)
+            {
+                // SAFETY: the slot gets the function that its hook forwards to.
+                unsafe { import.redirect(hook.real.address()) };
+            }
+        }
+    }
+}
+
 /// Patches every library that is not patched yet. This may let go of the GIL.
 pub fn scan(gil: Gil<'_>) {
     process::SCAN_WANTED.store(false, Relaxed);
@@ -109,9 +147,7 @@ pub fn scan(gil: Gil<'_>) {
         // One of them may still be loading, and need the GIL to finish.
         python::without_gil(gil, || drop(libraries[0].pin()));
     }
-    // An earlier hook for a name wins over a later one.
-    let hooks: Vec<Hook> =
-        torch::hooks().into_iter().chain(malloc::hooks()).chain(mmap::hooks()).chain(process::hooks()).collect();
+    let hooks = all_hooks();
     let only_called = operators::FUNCTIONS.into_iter().chain([&malloc::USABLE_SIZE]);
     for real in hooks.iter().map(|hook| hook.real).chain(only_called).filter(|real| real.address() == 0) {
         // The first definition in load order is the one in force, which may be a preloaded allocator's.

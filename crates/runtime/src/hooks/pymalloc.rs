@@ -1,6 +1,7 @@
 //! Counts Python's small objects, which bypass `malloc`. Everything here runs under the GIL.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
 
@@ -45,6 +46,8 @@ const GRAIN: usize = 16;
 const DEBUG_PADDING: usize = 3 * size_of::<usize>();
 
 static INSTALLED: AtomicBool = AtomicBool::new(false);
+/// That hook is never taken out, since no page may stay marked when its arena goes.
+static FOLLOWS_ARENAS: AtomicBool = AtomicBool::new(false);
 /// False under another allocator, such as `PYTHONMALLOC=malloc`. The hooks then serve only as a moment with the GIL.
 static COUNTS: AtomicBool = AtomicBool::new(false);
 static PADDING: AtomicUsize = AtomicUsize::new(0);
@@ -75,9 +78,28 @@ pub(super) fn install(_: Gil<'_>) {
             PyMem_GetAllocator(domain, inner);
             PyMem_SetAllocator(domain, &Domain { context: inner.cast(), malloc, calloc, realloc, free });
         }
-        let inner = Box::leak(Box::<Arenas>::new_uninit()).as_mut_ptr();
-        PyObject_GetArenaAllocator(inner);
-        PyObject_SetArenaAllocator(&Arenas { context: inner.cast(), allocate: allocate_arena, free: free_arena });
+        if !FOLLOWS_ARENAS.swap(true, Relaxed) {
+            let inner = Box::leak(Box::<Arenas>::new_uninit()).as_mut_ptr();
+            PyObject_GetArenaAllocator(inner);
+            PyObject_SetArenaAllocator(&Arenas { context: inner.cast(), allocate: allocate_arena, free: free_arena });
+        }
+    }
+}
+
+/// Does nothing if another tool, such as `tracemalloc`, has wrapped the wrappers since.
+pub(super) fn remove(_: Gil<'_>) {
+    // SAFETY: the GIL is held, each domain is filled in before it is read, and the context of one of ours is the
+    // allocator that it replaced.
+    unsafe {
+        let current = DOMAINS.map(|domain| {
+            let mut current = MaybeUninit::<Domain>::uninit();
+            PyMem_GetAllocator(domain, current.as_mut_ptr());
+            current.assume_init()
+        });
+        if current.iter().all(|it| it.malloc as usize == malloc as *const () as usize) {
+            DOMAINS.into_iter().zip(current).for_each(|(domain, ours)| PyMem_SetAllocator(domain, ours.context.cast()));
+            INSTALLED.store(false, Relaxed);
+        }
     }
 }
 

@@ -46,7 +46,7 @@ pub fn opcodes() -> &'static Opcodes {
 }
 
 /// Runs `work` while other threads may have the GIL. Nothing of Python's is `Send`, so it cannot touch Python.
-pub(crate) fn without_gil(_: Gil<'_>, work: impl FnOnce() + Send) {
+pub fn without_gil(_: Gil<'_>, work: impl FnOnce() + Send) {
     struct Released(*mut ffi::PyThreadState);
     impl Drop for Released {
         fn drop(&mut self) {

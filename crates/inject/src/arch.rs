@@ -1,0 +1,213 @@
+//! The detour's code and its frame. Everything that is particular to x86-64 is here.
+
+use std::mem::offset_of;
+
+pub(crate) type Registers = libc::user_regs_struct;
+
+pub(crate) const PAGE: u64 = 4096;
+const WORD: u64 = 8;
+/// The bytes below the stack pointer that a function may use without moving it.
+const RED_ZONE: u64 = 128;
+/// `xsave` keeps the x87, SSE, AVX, AVX-512 and APX registers in this many bytes. No library call changes the others.
+const VECTOR_PARTS: u32 = 0x8_00e7;
+const VECTOR_BYTES: u64 = 3072;
+const VECTOR_ALIGNMENT: u64 = 64;
+/// Every signal but glibc's own two, which each thread must answer.
+const BLOCKED_SIGNALS: u64 = !(0b11 << 31);
+/// What the compiler is to expect: the text of a module.
+const PY_FILE_INPUT: u32 = 257;
+
+/// The functions that the detour calls, in the order of its table.
+const FUNCTIONS: [&str; 15] = [
+    "__errno_location",
+    "pthread_create",
+    "pthread_detach",
+    "dl_iterate_phdr",
+    "dlopen",
+    "Py_IsInitialized",
+    "PyGILState_Ensure",
+    "Py_CompileString",
+    "PyDict_New",
+    "PyEval_EvalCode",
+    "PyDict_Clear",
+    "Py_DecRef",
+    "PyErr_Clear",
+    "PyGILState_Release",
+    "munmap",
+];
+
+pub(crate) struct Functions(Vec<u64>);
+
+impl Functions {
+    pub(crate) fn find(address_of: impl Fn(&str) -> Option<u64>) -> Option<Self> {
+        FUNCTIONS.into_iter().map(address_of).collect::<Option<_>>().map(Self)
+    }
+}
+
+/// The start of what the new thread is given. The Python text follows it.
+#[repr(C)]
+struct Errand {
+    functions: [u64; FUNCTIONS.len()],
+    /// With the text.
+    bytes: u64,
+    blocked: u64,
+    /// These two are filled in by the detour.
+    mask_before: u64,
+    thread: u64,
+}
+
+// The detour begins with the stack pointer at the room for vector registers, `rbx` at the errand, and `r12` at the
+// registers to go back with. The errand is on the stack, so the new thread gets a copy.
+std::arch::global_asm!(
+    ".pushsection .rodata",
+    ".macro call_number number",
+    "    call [rbx + 8 * \\number]",
+    ".endm",
+    ".balign 8",
+    ".globl leakline_detour_start, leakline_detour_end",
+    ".hidden leakline_detour_start, leakline_detour_end",
+    "leakline_detour_start:",
+    "    cld",
+    "    mov eax, {vector_parts}; xor edx, edx; xsave64 [rsp]",
+    // The new thread must get none of the program's signals, and starts with this one's mask.
+    "    mov eax, {sigprocmask}; mov edi, {set_mask}; lea rsi, [rbx + {blocked}]; lea rdx, [rbx + {mask_before}]",
+    "    mov r10d, 8; syscall",
+    "    call_number 0; mov r13, rax; mov r14d, [rax]", // errno
+    "    mov eax, {mmap}; xor edi, edi; mov rsi, [rbx + {bytes}]; mov edx, {read_write}; mov r10d, {private}",
+    "    mov r8, -1; xor r9d, r9d; syscall",
+    "    test rax, rax; js 2f",
+    "    mov rdi, rax; mov rsi, rbx; mov rcx, [rbx + {bytes}]; rep movsb",
+    "    lea rdi, [rbx + {thread}]; xor esi, esi; lea rdx, [rip + 3f]; mov rcx, rax; call_number 1", // pthread_create
+    "    test eax, eax; jnz 2f",
+    "    mov rdi, [rbx + {thread}]; call_number 2", // pthread_detach
+    "2:  mov [r13], r14d",
+    "    mov eax, {sigprocmask}; mov edi, {set_mask}; lea rsi, [rbx + {mask_before}]; xor edx, edx",
+    "    mov r10d, 8; syscall",
+    "    mov eax, {vector_parts}; xor edx, edx; xrstor64 [rsp]",
+    "    mov rsp, r12",
+    "    pop r15; pop r14; pop r13; pop r12; pop r11; pop r10; pop r9; pop r8",
+    "    pop rdi; pop rsi; pop rbp; pop rbx; pop rdx; pop rcx; pop rax; popfq",
+    "    ret {red_zone}",
+    // The new thread. It first waits for both of the loader's locks without the GIL: their holder may need it, and in
+    // a forked child there may be no holder left.
+    "3:  push rbx; push r12; push r13; push r14; push r15; mov rbx, rdi",
+    "    lea rdi, [rip + 6f]; call_number 3", // dl_iterate_phdr
+    "    xor edi, edi; mov esi, {lazy}; call_number 4", // dlopen
+    "    call_number 5; test eax, eax; jz 5f", // Py_IsInitialized
+    "    call_number 6; mov r12d, eax", // PyGILState_Ensure
+    "    lea rdi, [rbx + {text}]; lea rsi, [rip + 7f]; mov edx, {file_input}; call_number 7", // Py_CompileString
+    "    mov r13, rax; test rax, rax; jz 4f",
+    "    call_number 8; mov r14, rax; test rax, rax; jz 4f", // PyDict_New
+    "    mov rdi, r13; mov rsi, r14; mov rdx, r14; call_number 9; mov r15, rax", // PyEval_EvalCode
+    "    call_number 12; mov rdi, r14; call_number 10", // PyErr_Clear, PyDict_Clear
+    "    mov rdi, r15; call_number 11; mov rdi, r14; call_number 11; mov rdi, r13; call_number 11", // Py_DecRef
+    "4:  call_number 12; mov edi, r12d; call_number 13", // PyErr_Clear, PyGILState_Release
+    "5:  mov rdi, rbx; mov rsi, [rbx + {bytes}]; call_number 14", // munmap
+    "    pop r15; pop r14; pop r13; pop r12; pop rbx",
+    "6:  mov eax, 1; ret",
+    "7:  .asciz \"<leakline>\"",
+    ".balign 8",
+    "leakline_detour_end:",
+    ".purgem call_number",
+    ".popsection",
+    vector_parts = const VECTOR_PARTS,
+    red_zone = const RED_ZONE,
+    sigprocmask = const libc::SYS_rt_sigprocmask,
+    set_mask = const libc::SIG_SETMASK,
+    mmap = const libc::SYS_mmap,
+    read_write = const libc::PROT_READ | libc::PROT_WRITE,
+    private = const libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
+    lazy = const libc::RTLD_LAZY,
+    file_input = const PY_FILE_INPUT,
+    bytes = const offset_of!(Errand, bytes),
+    blocked = const offset_of!(Errand, blocked),
+    mask_before = const offset_of!(Errand, mask_before),
+    thread = const offset_of!(Errand, thread),
+    text = const size_of::<Errand>(),
+);
+
+pub(crate) fn code() -> Vec<u64> {
+    unsafe extern "C" {
+        static leakline_detour_start: u64;
+        static leakline_detour_end: u64;
+    }
+    let (start, end) = (&raw const leakline_detour_start, &raw const leakline_detour_end);
+    // SAFETY: the two labels are aligned, and enclose constant bytes of one section.
+    unsafe { std::slice::from_raw_parts(start, (end.addr() - start.addr()) / WORD as usize) }.to_vec()
+}
+
+pub(crate) fn obstacle(pid: u32) -> Option<&'static str> {
+    let status = std::fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+    let is_it = |line: &str| line.starts_with("x86_Thread_features:") && line.contains("shstk");
+    match () {
+        () if !std::arch::is_x86_feature_detected!("xsave") => Some("this processor lacks the `xsave` instruction"),
+        () if String::from_utf8_lossy(&status).lines().any(is_it) => Some("it runs with a shadow stack"),
+        () => None,
+    }
+}
+
+pub(crate) fn instruction(registers: &Registers) -> u64 {
+    registers.rip
+}
+
+pub(crate) fn stack(registers: &Registers) -> u64 {
+    registers.rsp
+}
+
+/// A system call that was woken by the stop.
+#[derive(Clone, Copy)]
+pub(crate) struct Asleep {
+    pub(crate) call: i64,
+    pub(crate) second_argument: u64,
+}
+
+/// The kernel's own results for a call that is to be made again, and for one that is to go on with the time it has left.
+const RESTART: std::ops::RangeInclusive<i64> = -514..=-512;
+const RESUME: i64 = -516;
+
+/// The call that the kernel would have the thread make as it goes on.
+fn repeated_call(registers: &Registers) -> Option<u64> {
+    match registers.rax as i64 {
+        _ if (registers.orig_rax as i64) < 0 => None,
+        RESUME => Some(libc::SYS_restart_syscall as u64),
+        result => RESTART.contains(&result).then_some(registers.orig_rax),
+    }
+}
+
+pub(crate) fn asleep(registers: &Registers) -> Option<Asleep> {
+    let (call, was_interrupted) = (registers.orig_rax as i64, registers.rax as i64 == -i64::from(libc::EINTR));
+    (repeated_call(registers).is_some() || (call >= 0 && was_interrupted))
+        .then_some(Asleep { call, second_argument: registers.rsi })
+}
+
+/// What sends a thread on the detour: a frame below its stack, and new registers.
+pub(crate) struct Departure {
+    pub(crate) frame_address: u64,
+    pub(crate) frame: Vec<u64>,
+    pub(crate) registers: Registers,
+}
+
+pub(crate) fn depart(now: &Registers, functions: &Functions, detour: u64, python: &str) -> Departure {
+    const SYSCALL_LENGTH: u64 = 2;
+    let (rax, rip) = repeated_call(now).map_or((now.rax, now.rip), |call| (call, now.rip - SYSCALL_LENGTH));
+    let Registers { r15, r14, r13, r12, r11, r10, r9, r8, rdi, rsi, rbp, rbx, rdx, rcx, eflags, .. } = *now;
+    let way_back = [r15, r14, r13, r12, r11, r10, r9, r8, rdi, rsi, rbp, rbx, rdx, rcx, rax, eflags, rip];
+
+    let mut text = python.as_bytes().to_vec();
+    text.resize((text.len() + 1).next_multiple_of(WORD as usize), 0);
+    let bytes = (size_of::<Errand>() + text.len()) as u64;
+    let text = text.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word));
+
+    // A thread may be stopped with any stack pointer, so the words are laid down from there.
+    let way_back_at = now.rsp.wrapping_sub(RED_ZONE + size_of_val(&way_back) as u64);
+    let errand_at = way_back_at.wrapping_sub(bytes);
+    let vectors_at = errand_at.wrapping_sub(VECTOR_BYTES) / VECTOR_ALIGNMENT * VECTOR_ALIGNMENT;
+    // `xrstor` wants zeros where `xsave` writes nothing.
+    let mut frame = vec![0; errand_at.wrapping_sub(vectors_at).div_ceil(WORD) as usize];
+    let frame_address = errand_at.wrapping_sub(frame.len() as u64 * WORD);
+    frame.extend(functions.0.iter().copied().chain([bytes, BLOCKED_SIGNALS, 0, 0]).chain(text).chain(way_back));
+    // With no call's number, the kernel repeats nothing itself.
+    let registers =
+        Registers { rip: detour, rsp: vectors_at, rbx: errand_at, r12: way_back_at, orig_rax: u64::MAX, ..*now };
+    Departure { frame_address, frame, registers }
+}
