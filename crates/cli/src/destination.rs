@@ -134,12 +134,12 @@ impl Drop for Trial {
 }
 
 /// This process's stdout or stderr, if it leads to `file`.
-fn own_stream(file: &Metadata) -> Option<File> {
+pub(crate) fn own_stream(file: &Metadata) -> Option<File> {
     let streams = [io::stdout().as_fd().try_clone_to_owned(), io::stderr().as_fd().try_clone_to_owned()];
     streams.into_iter().flatten().map(File::from).find(|stream| stream.metadata().is_ok_and(|it| is_same(&it, file)))
 }
 
-fn is_same(one: &Metadata, other: &Metadata) -> bool {
+pub(crate) fn is_same(one: &Metadata, other: &Metadata) -> bool {
     (one.dev(), one.ino()) == (other.dev(), other.ino())
 }
 

@@ -133,10 +133,7 @@ fn ask(recorded: &Recorded, yes: bool) -> Result<()> {
     let warning =
         format!("verifying runs `{command}` again, at least twice, and it may write over its own logs and checkpoints");
     ensure!(std::io::stdin().is_terminal(), "{warning}; pass --yes to allow that");
-    say(&format!("{warning}. Go on? [y/N]"));
-    let mut answer = String::new();
-    std::io::stdin().read_line(&mut answer)?;
-    if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
+    if !output::agrees(&format!("{warning}. Go on?"))? {
         bail!("nothing was run");
     }
     Ok(())

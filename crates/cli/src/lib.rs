@@ -1,16 +1,23 @@
 //! The `leakline` command. Each subcommand has a file of its own.
 
+mod activity;
 pub mod budget;
 mod check;
+mod clean;
 mod compare;
 mod destination;
 mod fix;
+mod interim;
 mod launch;
+mod live;
+mod lookout;
+mod metrics;
 mod output;
 mod patches;
 mod precious;
 mod run;
 pub mod settings;
+mod stored;
 mod symbols;
 mod verify;
 mod watch;
@@ -60,6 +67,8 @@ enum Command {
         #[arg(default_value = folder::DEFAULT)]
         recording: PathBuf,
     },
+    /// Show a recording as it is written: memory, what grows and the time left
+    Live(live::Arguments),
     /// Watch a job that was started without leakline: is it leaking, or is that page cache?
     Watch(watch::Arguments),
     /// Report on CUDA memory snapshots from `torch.cuda.memory._dump_snapshot`
@@ -80,6 +89,8 @@ enum Command {
     Fix(fix::Arguments),
     /// Compare two recordings, before and after a change
     Compare(compare::Arguments),
+    /// List recordings with their age and size, and delete them if asked
+    Clean(clean::Arguments),
     /// Print a script that completes leakline's commands in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -106,6 +117,7 @@ fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 fn dispatch(mut command: Command, words: &[OsString], installation: &Installation) -> Result<i32> {
     if let Command::Run(run::Arguments { output, .. })
     | Command::Watch(watch::Arguments { output, .. })
+    | Command::Live(live::Arguments { output, .. })
     | Command::Report { output, .. }
     | Command::Snapshot { output, .. } = &mut command
     {
@@ -117,6 +129,7 @@ fn dispatch(mut command: Command, words: &[OsString], installation: &Installatio
             let files = output.files.check(&[&recording])?;
             output.present(with_patches(&read(&recording)?, explain), &files)
         }
+        Command::Live(arguments) => live::live(&arguments),
         Command::Watch(arguments) => watch::watch(&arguments),
         Command::Snapshot { output, diff, files: snapshots } => {
             let files = output.files.check(&snapshots)?;
@@ -126,6 +139,7 @@ fn dispatch(mut command: Command, words: &[OsString], installation: &Installatio
         Command::Explain { rule } => show(leakline_check::explain(rule.as_deref())?).map(|()| 0),
         Command::Fix(arguments) => fix::fix(&arguments, installation),
         Command::Compare(arguments) => compare::compare(&arguments),
+        Command::Clean(arguments) => clean::clean(&arguments),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "leakline", &mut script);
@@ -135,10 +149,16 @@ fn dispatch(mut command: Command, words: &[OsString], installation: &Installatio
 }
 
 fn read(recording: &Path) -> Result<Job> {
+    ensure_recorded(recording)?;
+    Ok(Job::read(recording)?)
+}
+
+/// That the default folder is missing only means that nothing has been run yet.
+fn ensure_recorded(recording: &Path) -> Result<()> {
     if recording == Path::new(folder::DEFAULT) && !recording.exists() {
         return Err(leakline_recording::Error::Missing(recording.to_owned()).into());
     }
-    Ok(Job::read(recording)?)
+    Ok(())
 }
 
 fn with_patches(job: &Job, explains: bool) -> Report {

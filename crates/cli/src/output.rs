@@ -144,6 +144,14 @@ pub(crate) fn say(line: &str) {
     let _ = writeln!(std::io::stderr(), "leakline: {}", leakline_render::visible(line));
 }
 
+/// Asks a question on stderr, and reads the answer from stdin. Anything but a yes is a no.
+pub(crate) fn agrees(question: &str) -> Result<bool> {
+    say(&format!("{question} [y/N]"));
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer)?;
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}
+
 /// Prints a line while the program runs, in one write. On a terminal it takes a progress bar's place, and the bar
 /// draws itself again below it.
 pub(crate) fn interject(line: &str) {

@@ -60,7 +60,7 @@ fn by_content(path: &Path) -> Option<&'static str> {
     }
 }
 
-fn head(path: &Path) -> Option<Vec<u8>> {
+pub(crate) fn head(path: &Path) -> Option<Vec<u8>> {
     let mut head = Vec::new();
     File::open(path).ok()?.take(HEAD_BYTES).read_to_end(&mut head).ok()?;
     Some(head)

@@ -3,24 +3,18 @@
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use leakline_diagnose::{Job, Settings};
+use leakline_diagnose::Job;
 use leakline_monitor::Role;
 use leakline_recording::folder;
-use leakline_report::{Kind, Note, Report, Verdict};
+use leakline_report::{Note, Verdict};
 
-use crate::destination;
 use crate::launch::{self, Launcher};
-use crate::output::{Output, interject, say};
-use crate::{FAILED, Installation};
-
-/// Growth is certain enough to speak of after this many steps and bytes, or sooner if the end is near.
-const CERTAIN_STEPS: u64 = 20;
-const CERTAIN_BYTES: u64 = 32 << 20;
-/// Looking for an early warning takes at most one part in this many of the time.
-const LOOK_SHARE: u32 = 300;
+use crate::lookout::Lookout;
+use crate::metrics::{self, Figures};
+use crate::output::{Output, say};
+use crate::{FAILED, Installation, destination, stored};
 
 #[derive(clap::Args)]
 #[command(
@@ -29,6 +23,8 @@ const LOOK_SHARE: u32 = 300;
 pub(crate) struct Arguments {
     #[command(flatten)]
     pub(crate) output: Output,
+    #[command(flatten)]
+    metrics: metrics::Argument,
     /// The folder to record in
     #[arg(short = 'o', long = "output", value_name = "DIR", default_value = folder::DEFAULT)]
     folder: PathBuf,
@@ -45,20 +41,23 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: &Arguments, words: &[OsString], installation: &Installation) -> Result<i32> {
     let command = command_line(arguments, words, installation)?;
-    let files = arguments.output.files.check(&destination::named_by(&command, Path::new(".")))?.beside_a_program();
+    let inputs = destination::named_by(&command, Path::new("."));
+    let files = arguments.output.files.check(&inputs)?.beside_a_program();
+    let mut metrics = arguments.metrics.check(&inputs, &files)?;
     let mut launcher = launcher(&command, &arguments.folder);
     launcher.settings.stop_after = arguments.steps;
     let recording = launcher.folder();
-    let mut warning = EarlyWarning { next: Instant::now() + Duration::from_secs(1), given: false };
+    let mut lookout = Lookout::new();
     let role = Role::Main { outputs: &files.paths(), warn: say };
-    let status =
-        launcher.run(installation, role, || recording.iter().for_each(|recording| warning.consider(recording)))?;
+    let status = launcher.run(installation, role, || lookout.consider(recording.as_deref(), &mut metrics))?;
     let present = |recording: &PathBuf| {
+        stored::crowding(&arguments.folder, recording).inspect(|line| say(line));
         for line in launch::unfollowed(recording) {
             say(&line);
         }
         let mut report = crate::with_patches(&Job::read(recording)?, false);
-        if warning.given && report.verdict != Verdict::Leak {
+        metrics.set(Figures::of(&report));
+        if lookout.has_warned() && report.verdict != Verdict::Leak {
             report
                 .notes
                 .push(Note::new("The earlier warning is withdrawn: that memory was released, or stopped growing."));
@@ -70,6 +69,7 @@ pub(crate) fn run(arguments: &Arguments, words: &[OsString], installation: &Inst
         // The program's status is not leakline's to spoil, unless a verdict was asked for.
         if arguments.output.is_asked_for() { FAILED } else { 0 }
     });
+    metrics.finish().inspect(|failure| say(failure));
     Ok(match (status.code(), status.signal()) {
         (Some(0), _) => own_status,
         (Some(code), _) => code,
@@ -127,42 +127,5 @@ fn launcher(command: &[OsString], folder: &Path) -> Launcher {
         );
         say(&format!("cannot write in {}: {error}; {instead}", folder.display()));
         launcher
-    })
-}
-
-struct EarlyWarning {
-    next: Instant,
-    given: bool,
-}
-
-impl EarlyWarning {
-    fn consider(&mut self, recording: &Path) {
-        let start = Instant::now();
-        if self.given || start < self.next {
-            return;
-        }
-        let settings = Settings { skips_peak: true, ..Settings::default() };
-        let certain = |job: Job| {
-            let report = leakline_diagnose::diagnose(&job, &settings, &leakline_check::is_suppressed);
-            is_certain(&report, job.has_run_a_model()).then_some(report)
-        };
-        if let Some(report) = Job::read(recording).ok().and_then(certain) {
-            interject(&leakline_render::warning_line(&report));
-            self.given = true;
-        }
-        self.next = Instant::now() + start.elapsed() * LOOK_SHARE;
-    }
-}
-
-fn is_certain(report: &Report, has_run_a_model: bool) -> bool {
-    report.findings.first().filter(|_| report.verdict == Verdict::Leak).is_some_and(|finding| {
-        let steps = report.steps.unwrap_or(0).saturating_sub(finding.since_step.unwrap_or(0));
-        let grown = finding.bytes_per_step.unwrap_or(0).saturating_mul(steps);
-        let soon = finding.forecast.as_ref().and_then(|it| it.steps_left).is_some_and(|left| left < 10 * steps);
-        // Without a holder, it may yet be a library's cache warming up.
-        let scale = if finding.proven_bytes.is_some() || finding.kind == Kind::CopyOnWrite { 1 } else { 8 };
-        // A loop with no model may be loading data, if it has an end or a model is still to come.
-        let may_be_set_up = !has_run_a_model && (finding.forecast.is_none() || report.versions.contains_key("torch"));
-        soon || (!may_be_set_up && steps >= CERTAIN_STEPS && grown >= scale * CERTAIN_BYTES)
     })
 }

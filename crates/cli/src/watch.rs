@@ -6,20 +6,26 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use leakline_monitor::{Interrupt, Surveyor};
 use leakline_recording::{Launch, Stream};
+use leakline_report::Verdict;
 use leakline_system::process;
 
 use crate::destination;
+use crate::interim::Interim;
+use crate::metrics::{self, Figures};
 use crate::output::{Output, say};
 
 const SURVEYS: u32 = 120;
+const DEFAULT_SECONDS: u32 = 30;
 const SHORTEST_WAIT: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     #[command(flatten)]
     pub(crate) output: Output,
+    #[command(flatten)]
+    metrics: metrics::Argument,
     /// How long to watch; Ctrl-C reports sooner
-    #[arg(long, value_name = "N", default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_SECONDS, value_parser = clap::value_parser!(u32).range(1..))]
     seconds: u32,
     /// The job's first process; all below it are watched too
     pid: u32,
@@ -32,6 +38,7 @@ pub(crate) fn watch(arguments: &Arguments) -> Result<i32> {
     let command = process::command(pid);
     let inputs = destination::named_by(&command, Path::new(&format!("/proc/{pid}/cwd")));
     let files = arguments.output.files.check(&inputs)?;
+    let mut metrics = arguments.metrics.check(&inputs, &files)?;
     let rerun = rerun(&command);
     let mut stream = Stream { launch: Some(Launch { command, pid, ..Launch::default() }), ..Stream::default() };
     say(&format!("watching process {pid} for {} s; Ctrl-C reports sooner", arguments.seconds));
@@ -46,10 +53,21 @@ pub(crate) fn watch(arguments: &Arguments) -> Result<i32> {
             }
             stream.surveys.push(survey);
             next = start.elapsed() + length / SURVEYS;
+            if metrics.is_wanted() {
+                let report = leakline_diagnose::diagnose_from_outside(&stream, &rerun);
+                // Over a few seconds, loading a batch looks like a leak.
+                let is_tentative =
+                    report.verdict == Verdict::Leak && start.elapsed().as_secs() < DEFAULT_SECONDS.into();
+                metrics.set(Figures::so_far(&Interim { report, is_tentative }));
+            }
         }
+        metrics.keep_current().inspect(|failure| say(failure));
         std::thread::sleep(SHORTEST_WAIT);
     }
-    arguments.output.present(leakline_diagnose::diagnose_from_outside(&stream, &rerun), &files)
+    let report = leakline_diagnose::diagnose_from_outside(&stream, &rerun);
+    metrics.set(Figures::of(&report));
+    metrics.finish().inspect(|failure| say(failure));
+    arguments.output.present(report, &files)
 }
 
 fn rerun(command: &[String]) -> String {

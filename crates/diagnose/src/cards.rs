@@ -116,6 +116,7 @@ fn judge(card: &History<'_>, processes: &[&Probed], thresholds: &Thresholds) -> 
         kind: Kind::Native,
         title: format!("{name} outside PyTorch's allocator grows {} per step", units::bytes(rise.rate as u64)),
         bytes_per_step: Some(rise.rate as u64),
+        bytes_per_second: (seconds_each > 0.0).then(|| rise.rate / seconds_each),
         since_step: Some(rise.since as u64),
         proof: Some("only NVML sees it, so it has no line and cannot be released".to_owned()),
         why: format!("The card's use rises, and no call that allocates accounts for that.{}", card.caveat()),

@@ -76,16 +76,20 @@ pub(crate) fn of(job: &Job, cause: &Cause<'_>, all: &[Cause<'_>], settings: &Set
     let steps = if has_run_out { 0.0 } else { steps.max(0.0) };
     let stops_first = cause.finding.ceiling_bytes.is_some_and(|ceiling| (ceiling as f64) < steps * cause.rate)
         || steps_to_the_end(main, window).is_some_and(|left| left < steps);
-    let investigations = process.stream.investigations.iter().filter(|it| window.contains(it.micros));
-    let paused = investigations.fold(0, |sum, it| it.pause_micros.saturating_add(sum));
-    let seconds_each =
-        window.to.saturating_sub(window.from).saturating_sub(paused) as f64 / 1e6 / steps_since(window.from).max(1.0);
     (!cause.is_garbage() && !stops_first).then_some(Forecast {
         limit,
         limit_bytes,
         steps_left: Some(steps as u64),
-        seconds_left: Some(steps * seconds_each),
+        seconds_left: Some(steps * seconds_per_step(process, main, window)),
     })
+}
+
+/// For each of `main`'s steps, without the time for which investigations kept `process`.
+pub(crate) fn seconds_per_step(process: &Probed, main: &Probed, window: Window) -> f64 {
+    let investigations = process.stream.investigations.iter().filter(|it| window.contains(it.micros));
+    let paused = investigations.fold(0, |sum, it| it.pause_micros.saturating_add(sum));
+    let steps = (main.step_at(window.to) - main.step_at(window.from)).max(1.0);
+    window.to.saturating_sub(window.from).saturating_sub(paused) as f64 / 1e6 / steps
 }
 
 /// For each of `main`'s steps.

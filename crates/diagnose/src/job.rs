@@ -50,6 +50,11 @@ impl Job {
     /// Reads the latest job under `path`. A stream that is not leakline's is an error only if no other is.
     pub fn read(path: &Path) -> Result<Self, Error> {
         let (paths, unread) = folder::latest_job(path)?;
+        Self::read_streams(&paths, unread)
+    }
+
+    /// `unread` is how many more streams the job has.
+    pub fn read_streams(paths: &[PathBuf], unread: usize) -> Result<Self, Error> {
         let read = |path: &PathBuf| match Stream::read(path) {
             Err(Error::Foreign(_)) if paths.len() > 1 => Ok(Stream { unreadable: 1, ..Stream::default() }),
             other => other,
@@ -127,6 +132,15 @@ impl Job {
 
     pub fn has_run_a_model(&self) -> bool {
         self.processes.iter().any(Probed::computes)
+    }
+
+    /// Whether every launch was seen to end.
+    pub fn has_exited(&self) -> bool {
+        !self.launches.is_empty() && self.launches.iter().all(|launch| launch.exit.is_some())
+    }
+
+    pub fn has_ranks(&self) -> bool {
+        self.processes.iter().any(|process| process.id.rank.is_some())
     }
 
     /// The pid of the process that was launched.

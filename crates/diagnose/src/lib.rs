@@ -28,6 +28,7 @@ mod summary;
 mod thresholds;
 mod timelines;
 mod tracks;
+pub mod usage;
 mod words;
 
 pub use assess::Rule;
@@ -42,6 +43,8 @@ pub struct Settings {
     pub explains: bool,
     /// For a reader that only asks what grows.
     pub skips_peak: bool,
+    /// For a job that is known to be running. It is judged by its steps so far, and needs no end to be healthy.
+    pub is_running: bool,
     pub thresholds: Thresholds,
     /// A rule to leave out. The corpus test shows with this that each one is needed.
     pub without: Option<Rule>,
@@ -71,7 +74,7 @@ pub fn diagnose(job: &Job, settings: &Settings, is_ignored: &(dyn Fn(&str, Kind)
     let leader = job.leader().filter(|leader| leader.steps as f64 >= thresholds.least_steps && causes.is_empty());
     let piling = leader
         .and_then(|leader| outside::piling_processes(job.launch_of(leader)?, leader.main_loop()?.window(), thresholds));
-    let gap = summary::gap(job, doubts, thresholds);
+    let gap = summary::gap(job, doubts, settings);
     let verdict = match () {
         () if shortage.is_some() && piling.is_none() => Verdict::OutOfMemory,
         () if has_growth || piling.is_some() => Verdict::Leak,

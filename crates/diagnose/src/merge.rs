@@ -156,7 +156,9 @@ fn merged<'a>(job: &Job, group: Vec<Cause<'a>>) -> Cause<'a> {
     words::tell_rate(&mut cause, main);
     words::tell_rates_elsewhere(&mut cause);
     cause.finding.since_step = Some(main.step_at(cause.window.from) as u64);
+    let seconds_each = forecast::seconds_per_step(cause.process, main, cause.window);
     let finding = &mut cause.finding;
+    finding.bytes_per_second = (rate >= 1.0 && seconds_each > 0.0).then(|| rate / seconds_each);
     finding.process = helpers.into_iter().chain(on_ranks).reduce(|helpers, ranks| format!("{helpers} of {ranks}"));
     finding.ceiling_bytes = finding.ceiling_bytes.map(|ceiling| ceiling.saturating_mul(each));
     finding.bytes_per_step = (rate >= 1.0).then_some(rate as u64);

@@ -113,6 +113,7 @@ pub fn diagnose_from_outside(stream: &Stream, rerun: &str) -> Report {
                 let mut finding =
                     Finding { kind, memory: Some(memory.to_owned()), title: what(rise.rate), ..Finding::default() };
                 finding.process = Some(history.name.clone());
+                finding.bytes_per_second = (kind != Kind::Resource).then_some(rise.rate);
                 (finding, limits.to_vec(), rise.rate)
             }));
         };
@@ -211,6 +212,7 @@ fn device_growth(stream: &Stream, thresholds: &Thresholds) -> Vec<Finding> {
             kind: Kind::Tensor,
             title: format!("{name}{alias} grows {}", per_minute(rise.rate)),
             memory: Some(name),
+            bytes_per_second: Some(rise.rate),
             why: history.caveat().to_owned(),
             forecast,
             ..Finding::default()

@@ -19,7 +19,8 @@ pub(crate) struct Gap {
     remedy: Option<&'static str>,
 }
 
-pub(crate) fn gap(job: &Job, doubts: Vec<String>, thresholds: &Thresholds) -> Option<Gap> {
+pub(crate) fn gap(job: &Job, doubts: Vec<String>, settings: &Settings) -> Option<Gap> {
+    let thresholds = &settings.thresholds;
     let (steps, has_ended_well) = (job.steps(), ending::describe(job).is_none());
     let so_far = |rest: &str| format!("no leak in the first {}, and {rest}", units::plural(steps, "step"));
     let mut blind = job.processes.iter().flat_map(|process| &process.stream.blind);
@@ -50,8 +51,15 @@ pub(crate) fn gap(job: &Job, doubts: Vec<String>, thresholds: &Thresholds) -> Op
             doubts.into_iter().next()?,
             Some("A longer run will show whether it stops. `leakline report --explain` lists what was considered."),
         ),
-        Some(leader) if leader.stream.unreadable > 0 => (so_far("a part of the recording is cut off or damaged"), None),
-        Some(leader) if leader.stream.end.is_none() && job.launch_of(leader).is_some_and(|it| it.exit.is_none()) => {
+        // A frame that is being appended reads as cut off.
+        Some(leader) if !settings.is_running && leader.stream.unreadable > 0 => {
+            (so_far("a part of the recording is cut off or damaged"), None)
+        }
+        Some(leader)
+            if !settings.is_running
+                && leader.stream.end.is_none()
+                && job.launch_of(leader).is_some_and(|it| it.exit.is_none()) =>
+        {
             (so_far("the recording has no end yet"), Some("Report again when the program has ended."))
         }
         _ if blind.any(|&it| it != Blind::DeviceBlocks) => (

@@ -18,6 +18,14 @@ impl Interrupt {
         Ok(Self(came))
     }
 
+    /// From here on, both signals end the process again.
+    pub fn stop_listening(self) -> io::Result<()> {
+        for signal in [SIGINT, SIGTERM] {
+            flag::register_conditional_default(signal, Arc::new(AtomicBool::new(true)))?;
+        }
+        Ok(())
+    }
+
     pub fn came(&self) -> bool {
         self.0.load(Ordering::Relaxed)
     }

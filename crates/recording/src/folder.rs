@@ -33,7 +33,7 @@ pub fn stream_path(folder: &Path, name: &str) -> PathBuf {
 }
 
 /// The streams of the recording at `path`, which is a stream or a folder, in a stable order.
-fn streams(path: &Path) -> Result<Vec<PathBuf>, Error> {
+pub fn streams(path: &Path) -> Result<Vec<PathBuf>, Error> {
     let failed = |error| Error::Io(path.to_owned(), error);
     if !path.metadata().map_err(failed)?.is_dir() {
         return Ok(vec![path.to_owned()]);

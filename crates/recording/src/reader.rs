@@ -83,7 +83,7 @@ impl Stream {
     }
 
     /// Reads only the first record, which says whose stream it is.
-    pub(crate) fn read_head(path: &Path) -> Option<Self> {
+    pub fn read_head(path: &Path) -> Option<Self> {
         Self::decode(File::open(path).ok()?, 0, 1, path).ok()
     }
 

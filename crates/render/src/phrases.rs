@@ -62,7 +62,7 @@ pub(crate) fn headline(finding: &Finding) -> String {
 }
 
 /// A forecast wins over a ceiling, since both are given only when the ceiling does not fit.
-pub(crate) fn outlook(finding: &Finding) -> Option<String> {
+pub fn outlook(finding: &Finding) -> Option<String> {
     let forecast = finding.forecast.as_ref().and_then(|forecast| {
         let limit = match forecast.limit.as_str() {
             limit if limit.is_empty() || Some(limit) == finding.memory.as_deref() => "full".to_owned(),
@@ -131,7 +131,7 @@ pub(crate) fn proof(finding: &Finding) -> Option<(&'static str, String)> {
 }
 
 /// "2 DataLoader workers; ranks 0-3, 7".
-pub(crate) fn whereabouts(finding: &Finding) -> Option<String> {
+pub fn whereabouts(finding: &Finding) -> Option<String> {
     let process = finding.process.clone().filter(|process| !process.is_empty());
     match (process, ranks(&finding.ranks)) {
         (Some(process), Some(ranks)) if !process.contains(&ranks) => Some(format!("{process}; {ranks}")),

@@ -44,6 +44,9 @@ pub struct Finding {
     /// `host`, `shared`, `pinned` or a device such as `cuda:0`. Unknown for a finding made from source alone.
     pub memory: Option<String>,
     pub bytes_per_step: Option<u64>,
+    /// The same growth by the clock, for metrics. From outside, it is the only rate that is known.
+    #[serde(skip)]
+    pub bytes_per_second: Option<f64>,
     /// The path from a root in the user's own names: `main() -> model.encoder.outputs`.
     pub holder: Option<String>,
     /// The names that the source has for the holder and its owners, for making a patch.

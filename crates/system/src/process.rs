@@ -2,8 +2,10 @@
 
 use std::fs;
 use std::ops::Range;
+use std::time::Duration;
 
 use leakline_recording::Resident;
+use rustix::time::ClockId;
 
 use crate::{field, read};
 
@@ -50,6 +52,18 @@ pub fn name(pid: u32) -> Option<String> {
 pub fn command(pid: u32) -> Vec<String> {
     let line = read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
     line.split_terminator('\0').map(str::to_owned).collect()
+}
+
+/// How long ago a process began. None if there is none, or it has ended and not been waited for.
+pub fn age(pid: u32) -> Option<Duration> {
+    /// `USER_HZ`, which is fixed for all programs.
+    const MILLIS_PER_TICK: u64 = 10;
+    let stat = read(format!("/proc/{pid}/stat"))?;
+    // After the name in brackets come the state, which is field 3, and the start, which is field 22.
+    let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
+    fields.next().filter(|&state| state != "Z")?;
+    let began = Duration::from_millis(fields.nth(18)?.parse::<u64>().ok()?.saturating_mul(MILLIS_PER_TICK));
+    Some(Duration::from_micros(crate::read_clock(ClockId::Boottime)).saturating_sub(began))
 }
 
 /// The addresses of this process's command line, if the kernel tells them.
