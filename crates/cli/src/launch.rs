@@ -70,9 +70,7 @@ impl Launcher {
     ) -> Result<ExitStatus> {
         let words: Vec<String> = self.words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
         if self.writer.is_some() {
-            let module = words.iter().take(3).position(|word| word == "-m").and_then(|at| words.get(at + 1));
-            let package = module.and_then(|module| module.split('.').next()).filter(|it| !LAUNCHERS.contains(it));
-            self.settings.main_package = package.map(str::to_owned);
+            self.settings.main_package = main_package(&words);
             let mut path = OsString::from(&installation.boot);
             let users = self.command.get_envs().find_map(|(name, value)| value.filter(|_| name == "PYTHONPATH"));
             if let Some(users) = users.filter(|users| !users.is_empty()) {
@@ -95,6 +93,12 @@ impl Launcher {
         leakline_monitor::supervise(self.command, launch, self.writer, role, meanwhile)
             .with_context(|| format!("cannot run `{program}`"))
     }
+}
+
+/// The package that a command runs with `-m`, if that is the user's.
+pub(crate) fn main_package(words: &[String]) -> Option<String> {
+    let module = words.iter().take(3).position(|word| word == "-m").and_then(|at| words.get(at + 1))?;
+    module.split('.').next().filter(|it| !LAUNCHERS.contains(it)).map(str::to_owned)
 }
 
 /// The environment that leakline was started with. Its own Python has changed it since: in the C locale it sets

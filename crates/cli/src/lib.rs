@@ -1,6 +1,7 @@
 //! The `leakline` command. Each subcommand has a file of its own.
 
 mod activity;
+mod attach;
 pub mod budget;
 mod check;
 mod clean;
@@ -43,6 +44,15 @@ pub struct Installation {
     pub boot: PathBuf,
 }
 
+/// The name of the probe's extension module.
+const PROBE_FILE: &str = "_probe.abi3.so";
+
+impl Installation {
+    fn probe(&self) -> PathBuf {
+        self.boot.with_file_name(PROBE_FILE)
+    }
+}
+
 /// Finds what leaks in a PyTorch program: what grows, how fast, which object holds it and which line to change.
 #[derive(Parser)]
 #[command(name = "leakline", bin_name = "leakline", version)]
@@ -66,6 +76,8 @@ enum Command {
         #[arg(default_value = folder::DEFAULT)]
         recording: PathBuf,
     },
+    /// Look into a Python job that is running already: what grows, what holds it and which line to change
+    Attach(attach::Arguments),
     /// Show a recording as it is written: memory, what grows and the time left
     Live(live::Arguments),
     /// Watch a job that was started without leakline: is it leaking, or is that page cache?
@@ -115,6 +127,7 @@ fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 
 fn dispatch(mut command: Command, words: &[OsString], installation: &Installation) -> Result<i32> {
     if let Command::Run(run::Arguments { output, .. })
+    | Command::Attach(attach::Arguments { output, .. })
     | Command::Watch(watch::Arguments { output, .. })
     | Command::Live(live::Arguments { output, .. })
     | Command::Report { output, .. }
@@ -128,6 +141,7 @@ fn dispatch(mut command: Command, words: &[OsString], installation: &Installatio
             let files = output.files.check(&[&recording])?;
             output.present(with_patches(&read(&recording)?, explain), &files)
         }
+        Command::Attach(arguments) => attach::attach(&arguments, installation),
         Command::Live(arguments) => live::live(&arguments),
         Command::Watch(arguments) => watch::watch(&arguments),
         Command::Snapshot { output, diff, files: snapshots } => {

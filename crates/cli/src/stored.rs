@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use leakline_recording::folder;
 use leakline_report::units;
+use leakline_system::attachment;
 
 use crate::{activity, precious};
 
@@ -47,7 +48,7 @@ impl Stored {
                     bytes += file.len();
                     streams.push(entry.path());
                 }
-                (Some(_), Some("unfollowed.txt")) => notes.push(entry.path()),
+                (Some(_), Some("unfollowed.txt" | attachment::FILE)) => notes.push(entry.path()),
                 (Some(_), Some(".gitignore")) if precious::head(&entry.path()).is_some_and(|it| it == b"*\n") => {}
                 _ => has_other_files = true,
             }

@@ -48,7 +48,9 @@ pub(crate) fn residual<'a>(
     space: Space,
 ) -> Option<Residual<'a>> {
     let books = Books { tracks, holders, garbage_rate: pile.map_or(0.0, |pile| pile.climb.rate.max(0.0)), space };
-    let residuals = [books.by_sites(), books.by_floor()].into_iter().flatten().map(|total| books.judge(&total));
+    // What was allocated before the probe came has no site, so a full buffer's line seems to grow as it is refilled.
+    let by_sites = books.by_sites().filter(|_| !tracks.process.id.attached);
+    let residuals = [by_sites, books.by_floor()].into_iter().flatten().map(|total| books.judge(&total));
     residuals.max_by_key(|residual| residual.assessment.outcome)
 }
 
@@ -160,6 +162,7 @@ impl<'a> Books<'a, '_> {
             assess::by_its_loop(tracks, course, growth),
             (self.space == Space::Shared).then(|| assess::in_page_cache(tracks, course, growth)).flatten(),
             (self.space == Space::Host).then(|| assess::resources::with_new_threads(tracks, window, growth)).flatten(),
+            (self.misses_old_blocks() && rate > error).then(|| Reason::new(Rule::NoCause, growth)),
             self.is_denied(total, window, growth).then(|| Reason::new(Rule::Small, growth)),
         ];
         let assessment = Assessment::of(reasons, tracks.settings);
@@ -170,6 +173,12 @@ impl<'a> Books<'a, '_> {
                 .any(|it| it.track.holder.path.root != Root::Native && is_fed_by(it, site) && is_alike(it))
         });
         Residual { space: self.space, rate, growth, window, site: total.site, reaches_variables, assessment }
+    }
+
+    /// Whether the floor does not fall when a block from before the probe is freed. Those of the host and of PyTorch's
+    /// device allocators do.
+    fn misses_old_blocks(&self) -> bool {
+        self.tracks.process.id.attached && !matches!(self.space, Space::Host | Space::Device(_))
     }
 
     /// A block that is freed through a pointer which no hook replaced would look kept, and a mapping may never be

@@ -94,6 +94,12 @@ pub(crate) fn describe(job: &Job) -> Option<String> {
                 Some(format!("the program left through `os._exit({code})`{}", at(leader)))
             }
             (_, Some(code @ 1..)) => Some(format!("the program exited with status {code}{}", at(leader))),
+            // leakline is not the parent of a job that it has attached to, and so learns no more.
+            (None, None) if job.was_attached_to() && !exit.detached => Some(format!(
+                "the program {}{}",
+                if end.is_some() { "ended" } else { "was killed or crashed" },
+                at(leader)
+            )),
             _ => None,
         },
         (Some(None), None) if end.is_none() => Some(format!(

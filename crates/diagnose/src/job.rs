@@ -130,6 +130,15 @@ impl Job {
         self.processes.iter().filter_map(Probed::most_resident).max()
     }
 
+    pub fn has_processes(&self) -> bool {
+        !self.processes.is_empty()
+    }
+
+    /// Whether it was running before leakline came.
+    pub(crate) fn was_attached_to(&self) -> bool {
+        self.processes.iter().any(|process| process.id.attached)
+    }
+
     pub fn has_run_a_model(&self) -> bool {
         self.processes.iter().any(Probed::computes)
     }

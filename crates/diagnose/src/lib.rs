@@ -82,7 +82,7 @@ pub fn diagnose(job: &Job, settings: &Settings, is_ignored: &(dyn Fn(&str, Kind)
         () => Verdict::Healthy,
     };
     let gap = gap.filter(|_| verdict == Verdict::Inconclusive);
-    let peak = if settings.skips_peak { None } else { peak::explain(job, holders) };
+    let peak = if settings.skips_peak || job.was_attached_to() { None } else { peak::explain(job, holders) };
     let mut report = summary::report(job, settings, verdict, gap, &causes, peak);
     report.notes.splice(0..0, notes);
     report.considered = settings.explains.then_some(considered);

@@ -99,6 +99,7 @@ pub(crate) fn piling_processes(launch: &Stream, window: Window, thresholds: &Thr
 
 /// Diagnoses a job that has no probe. `rerun` is the command that would find the line.
 pub fn diagnose_from_outside(stream: &Stream, rerun: &str) -> Report {
+    let pid = stream.launch.as_ref().map_or(0, |launch| launch.pid);
     let thresholds = &Thresholds::default();
     let Some(last) = stream.surveys.last() else {
         return Report::new(Verdict::Inconclusive, "the process ended before it could be watched");
@@ -162,7 +163,8 @@ pub fn diagnose_from_outside(stream: &Stream, rerun: &str) -> Report {
     findings.extend(device_growth(stream, thresholds));
     for finding in &mut findings {
         finding.why.insert_str(0, "It rose throughout, and it is not page cache. From outside, a leak cannot be told from a buffer that is still filling.");
-        finding.help = format!("To find the holder and the line, run `{rerun}`.");
+        finding.help =
+            format!("To find the holder and the line, run `leakline attach {pid}`, or start it again with `{rerun}`.");
     }
     findings.extend(piling_processes(stream, Window { from: 0, to: u64::MAX }, thresholds));
     let watched = format!(

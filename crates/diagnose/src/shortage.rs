@@ -20,6 +20,7 @@ pub(crate) fn fatal_failure(job: &Job) -> Option<(&Probed, &OutOfMemory)> {
         |process: &&Probed| {
             // A launcher's child passes its exception to the parent, so there only the order of events tells.
             let failed = job.launch_of(process).and_then(|launch| launch.exit).is_some_and(|exit| exit.code != Some(0));
+            let failed = failed && !process.id.attached;
             let came_last =
                 process.stream.out_of_memory.as_ref().is_some_and(|failure| failure.micros > process.active().to);
             process.stream.end.as_ref().is_some_and(|end| {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use leakline_recording::{Blind, DeviceGauge, Resident};
-use leakline_report::{Cleared, Device, Finding, Kind, LibraryGrowth, Note, Report, Verdict, units};
+use leakline_report::{Cleared, Device, Finding, Kind, LargeHolder, LibraryGrowth, Note, Report, Verdict, units};
 
 use crate::job::Job;
 use crate::judge::Cause;
@@ -34,6 +34,10 @@ pub(crate) fn gap(job: &Job, doubts: Vec<String>, settings: &Settings) -> Option
             so_far("the rest was not recorded"),
             Some("The recording stops well before the program did, as it does when the disk is full."),
         ),
+        _ if steps == 0 && job.was_attached_to() => (
+            "the job took no step while leakline watched it".to_owned(),
+            has_ended_well.then_some("Attach again while it is at work, or for longer with `--seconds`."),
+        ),
         _ if steps == 0 => (
             "no loop was seen, so there are no steps to compare".to_owned(),
             has_ended_well
@@ -45,7 +49,11 @@ pub(crate) fn gap(job: &Job, doubts: Vec<String>, settings: &Settings) -> Option
                 units::plural(steps, "step"),
                 thresholds.least_steps
             ),
-            Some("Run it for more steps; a few dozen are enough for most leaks."),
+            Some(if job.was_attached_to() {
+                "Watch it for longer with `--seconds`; a few dozen steps are enough for most leaks."
+            } else {
+                "Run it for more steps; a few dozen are enough for most leaks."
+            }),
         ),
         _ if !doubts.is_empty() => (
             doubts.into_iter().next()?,
@@ -110,6 +118,7 @@ pub(crate) fn report(
         ledger::of(job, (main.step_at(window.from).floor(), main.step_at(window.to).ceil()))
     });
     report.devices = job.processes.iter().flat_map(|process| devices(job, process)).collect();
+    report.largest_holders = largest_holders(job);
     report.cleared = causes.first().map(|_| cleared(causes, settings));
     report.timelines = timelines::of(job, causes, settings);
     report.notes = notes(job, &report, remedy, &settings.thresholds);
@@ -134,6 +143,15 @@ fn notes(job: &Job, report: &Report, remedy: Option<&str>, thresholds: &Threshol
         texts.push(outside::page_cache_note(ledger.file_cache as u64));
     }
     texts.extend(remedy.map(str::to_owned));
+    if job.was_attached_to() && report.verdict != Verdict::Inconclusive {
+        let caveat = match report.verdict {
+            Verdict::Healthy => {
+                "Only these steps were seen. A leak that comes once an epoch needs a longer `--seconds`."
+            }
+            _ => "Steps are counted from when leakline attached.",
+        };
+        texts.push(caveat.to_owned());
+    }
     if job.unread > 0 {
         let count = units::count(job.unread as u64);
         texts
@@ -148,6 +166,23 @@ fn notes(job: &Job, report: &Report, remedy: Option<&str>, thresholds: &Threshol
         texts.push(format!("Warning: the recording is cut off or damaged in {streams}. {bytes} could not be read, and this report is from the rest."));
     }
     texts.into_iter().map(Note::new).collect()
+}
+
+/// Ranks hold the same things, so each path is given once, for the process in which it holds the most.
+fn largest_holders(job: &Job) -> Vec<LargeHolder> {
+    let of = |process: &Probed| {
+        let describe = |it: &leakline_recording::LargeHolder| LargeHolder {
+            path: it.path.clone(),
+            what: it.detail.clone(),
+            bytes: it.bytes,
+            process: Some(job.describe(process)).filter(|name| name != "main process"),
+        };
+        process.stream.largest.iter().map(describe).collect::<Vec<_>>()
+    };
+    let (mut all, mut paths): (Vec<_>, _) = (job.processes.iter().flat_map(of).collect(), BTreeSet::new());
+    all.sort_by_key(|holder| std::cmp::Reverse(holder.bytes));
+    all.retain(|holder| paths.insert(holder.path.clone()));
+    all
 }
 
 pub(crate) fn ignored(finding: &Finding) -> Note {

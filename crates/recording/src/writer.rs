@@ -36,7 +36,10 @@ impl Writer {
     }
 
     fn open(&mut self) -> io::Result<File> {
-        let mut file = OpenOptions::new().append(true).create_new(!self.exists).mode(0o600).open(&self.path)?;
+        // The folder may be one that another user's job writes in.
+        let mut options = OpenOptions::new();
+        options.append(true).create_new(!self.exists).mode(0o600).custom_flags(libc::O_NOFOLLOW);
+        let mut file = options.open(&self.path)?;
         if !std::mem::replace(&mut self.exists, true) {
             file.write_all(&[MAGIC.as_slice(), &VERSION.to_le_bytes()].concat())?;
         }

@@ -16,6 +16,6 @@ mod text;
 pub use compare::{Change, Comparison, Outcome, Run, Shift, Status, compare};
 pub use html::{html, html_fragment};
 pub use markdown::{markdown, markdown_with_peak};
-pub use phrases::{outlook, whereabouts};
+pub use phrases::{large_holder, outlook, whereabouts};
 pub use terminal::{Style, comparison_text, terminal, terminal_with_peak, warning_line};
 pub use text::visible;

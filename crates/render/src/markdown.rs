@@ -141,7 +141,11 @@ impl<'a> Writer<'a> {
         rows.extend(report.ending.clone().map(|ending| ("ending", ending)));
         rows.extend(report.notes.iter().take(MOST_OF_EACH).map(|note| ("note", phrases::note(note))));
         rows.extend(phrases::left_out(report.notes.len(), MOST_OF_EACH, "note").map(|rest| ("note", rest)));
-        rows.iter().map(|(label, text)| item(label, &self.prose(text))).collect()
+        let largest = report.largest_holders.iter().take(MOST_OF_EACH).map(|holder| {
+            let (path, what) = (self.code(&holder.path), self.prose(&phrases::large_holder(holder)));
+            item("largest", format!("{} in {path} {what}", bytes(holder.bytes)).trim_end())
+        });
+        largest.chain(rows.iter().map(|(label, text)| item(label, &self.prose(text)))).collect()
     }
 
     fn text(&self, text: &str) -> String {

@@ -1,7 +1,9 @@
 //! The sentences that all formats share. They come back unescaped, with code in backticks.
 
 use leakline_report::units::{about, bytes, count, duration, plural, signed_bytes};
-use leakline_report::{Cleared, Device, Finding, Forecast, Hop, Kind, Ledger, Location, Note, Report, Round, Verdict};
+use leakline_report::{
+    Cleared, Device, Finding, Forecast, Hop, Kind, LargeHolder, Ledger, Location, Note, Report, Round, Verdict,
+};
 
 pub(crate) const DEVICE_FIGURES: &str = "Allocated is in live tensors. Reserved adds PyTorch's cache of free blocks. \
     Peak is the most ever allocated, so it never falls. Only allocated memory that keeps rising is a leak.";
@@ -237,4 +239,13 @@ pub(crate) fn note(note: &Note) -> String {
 pub(crate) fn left_out(total: usize, shown: usize, noun: &str) -> Option<String> {
     let hidden = total.checked_sub(shown).filter(|hidden| *hidden > 0)?;
     Some(format!("and {}", plural(hidden as u64, &format!("more {noun}"))))
+}
+
+/// What a large holder is, and where: "list of 4,000, in rank 1".
+pub fn large_holder(holder: &LargeHolder) -> String {
+    let what = Some(holder.what.clone()).filter(|what| !what.is_empty());
+    what.into_iter()
+        .chain(holder.process.as_ref().map(|process| format!("in {process}")))
+        .collect::<Vec<_>>()
+        .join(", ")
 }

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use finding::{Finding, Forecast, Frame, HeldAs, Hop, Kind, Library, Location, NativeFrame, Round};
-pub use memory::{Cleared, Device, Ledger, LibraryGrowth, Series, Timeline};
+pub use memory::{Cleared, Device, LargeHolder, Ledger, LibraryGrowth, Series, Timeline};
 pub use peak::{Branch, Course, LargeTensor, ModuleShare, Part, Peak, PhaseStart, Remedy, Share, TENSOR_PARTS};
 
 /// The value of [`Report::format`].
@@ -69,6 +69,9 @@ pub struct Report {
     pub at_peak: Option<Peak>,
     /// Largest first.
     pub remedies: Vec<Remedy>,
+    /// What held the most as leakline attached, largest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub largest_holders: Vec<LargeHolder>,
     pub ledger: Option<Ledger>,
     pub devices: Vec<Device>,
     pub cleared: Option<Cleared>,

@@ -103,3 +103,15 @@ pub struct Series {
     pub name: String,
     pub bytes: Vec<u64>,
 }
+
+/// A variable that holds much memory, whether or not that grows.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LargeHolder {
+    pub path: String,
+    /// "list of 4,000".
+    pub what: String,
+    pub bytes: u64,
+    /// Unless it is the main one.
+    pub process: Option<String>,
+}

@@ -66,6 +66,22 @@ pub fn age(pid: u32) -> Option<Duration> {
     Some(Duration::from_micros(crate::read_clock(ClockId::Boottime)).saturating_sub(began))
 }
 
+/// Whether it was forked, and has not become another program since.
+pub fn is_forked(pid: u32) -> bool {
+    const PF_FORKNOEXEC: u64 = 0x40;
+    // The flags are field 9.
+    let flags =
+        || read(format!("/proc/{pid}/stat"))?.rsplit_once(')')?.1.split_whitespace().nth(6)?.parse::<u64>().ok();
+    flags().is_some_and(|flags| flags & PF_FORKNOEXEC != 0)
+}
+
+/// The pid that the process knows itself by, which is another in a container.
+pub fn inner_pid(pid: u32) -> u32 {
+    let status = read(format!("/proc/{pid}/status")).unwrap_or_default();
+    let pids = status.lines().find_map(|line| line.strip_prefix("NSpid:"));
+    pids.and_then(|pids| pids.split_whitespace().next_back()?.parse().ok()).unwrap_or(pid)
+}
+
 /// The addresses of this process's command line, if the kernel tells them.
 pub fn own_command_addresses() -> Option<Range<usize>> {
     let stat = read("/proc/self/stat")?;

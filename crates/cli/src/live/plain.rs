@@ -20,15 +20,22 @@ pub(super) struct Said {
     /// Each finding's holder and line. Its figures change all the time.
     subjects: BTreeSet<Vec<String>>,
     seconds_left: Option<f64>,
+    has_largest: bool,
 }
 
 pub(super) fn print_if_new(status: &Status, said: &mut Option<Said>) {
+    let largest = &status.interim.report.largest_holders;
+    for holder in largest.iter().take(MOST_FINDINGS).filter(|_| !said.as_ref().is_some_and(|it| it.has_largest)) {
+        let what = leakline_render::large_holder(holder);
+        say(format!("largest now: {} in {}  {what}", units::bytes(holder.bytes), holder.path).trim_end());
+    }
     let findings = || status.interim.report.findings.iter().take(MOST_FINDINGS);
     let now = Said {
         time: Instant::now(),
         word: status.word(),
         subjects: findings().map(subject).collect(),
         seconds_left: status.most_urgent().and_then(seconds_left),
+        has_largest: !largest.is_empty(),
     };
     if said.as_ref().is_some_and(|said| !now.is_news_after(said)) {
         return;
@@ -50,6 +57,7 @@ impl Said {
         let has_halved = self.seconds_left.zip(before.seconds_left).is_some_and(|(now, then)| now < then / 2.0);
         self.word != before.word
             || self.subjects != before.subjects
+            || self.has_largest != before.has_largest
             || has_halved
             || self.time - before.time >= LONGEST_SILENCE
     }

@@ -1,7 +1,7 @@
 //! The cards that hold figures: what is cleared, the ledger, the peak, devices and notes.
 
 use leakline_report::units::{bytes, signed_bytes};
-use leakline_report::{Device, Ledger, Note, Report, Share, Verdict};
+use leakline_report::{Device, LargeHolder, Ledger, Note, Report, Share, Verdict};
 use maud::{Markup, html};
 
 use super::widgets::bar;
@@ -24,6 +24,7 @@ pub(super) fn sections(report: &Report) -> Markup {
         div.abreast {
             @if let Some(figures) = report.ledger.filter(|_| troubled) { (ledger(&figures)) }
             @if report.at_peak.is_none() && !report.peak.is_empty() { (peak(&report.peak)) }
+            @if !report.largest_holders.is_empty() { (largest(&report.largest_holders)) }
         }
         @if !report.devices.is_empty() { (devices(&report.devices)) }
         @if !report.notes.is_empty() { (notes(&report.notes)) }
@@ -41,6 +42,20 @@ fn ledger(ledger: &Ledger) -> Markup {
                 // A part that shrank gets no bar, which would read as growth.
                 @let grown = u64::try_from(*amount).unwrap_or(0);
                 (bar(&html! { (name) }, &signed_bytes(*amount), grown, largest, hue))
+            }
+        }
+    }
+}
+
+fn largest(holders: &[LargeHolder]) -> Markup {
+    let most = holders.iter().map(|holder| holder.bytes).max().unwrap_or(0);
+    html! {
+        section.sheet {
+            h2 { "The largest holders" }
+            p.quiet { "At the moment when leakline attached." }
+            @for holder in holders.iter().take(MOST_SHARES) {
+                @let name = html! { code { (holder.path) } " " span.place { (phrases::large_holder(holder)) } };
+                (bar(&name, &bytes(holder.bytes), holder.bytes, most, 0))
             }
         }
     }

@@ -1,7 +1,7 @@
 //! The figures of a report in the terminal: sparkline, devices and peak.
 
 use leakline_report::units::bytes;
-use leakline_report::{Device, Share, Timeline};
+use leakline_report::{Device, LargeHolder, Share, Timeline};
 use unicode_width::UnicodeWidthStr;
 
 use super::screen::{Ink, Screen, prose};
@@ -56,4 +56,13 @@ pub(super) fn peak(screen: &mut Screen, shares: &[Share]) {
         screen.pieces(if index == 0 { "at peak" } else { "" }, &pieces);
     }
     screen.field("", &phrases::left_out(shares.len(), MOST_ROWS, "part").unwrap_or_default());
+}
+
+pub(super) fn largest(screen: &mut Screen, holders: &[LargeHolder]) {
+    for (index, holder) in holders.iter().take(MOST_ROWS).enumerate() {
+        let mut pieces = vec![(Ink::Plain, format!("{:>8} ", bytes(holder.bytes))), (Ink::Plain, holder.path.clone())];
+        let what = Some(phrases::large_holder(holder)).filter(|what| !what.is_empty());
+        pieces.extend(what.into_iter().flat_map(|what| prose(Ink::Faint, &format!("({what})"))));
+        screen.pieces(if index == 0 { "largest" } else { "" }, &pieces);
+    }
 }

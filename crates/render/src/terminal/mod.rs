@@ -92,6 +92,7 @@ fn measurements(screen: &mut Screen, report: &Report, shows_peak: bool) {
         screen.field("ledger", &phrases::ledger(&ledger));
     }
     memory::devices(screen, &report.devices);
+    memory::largest(screen, &report.largest_holders);
     let in_section = report.at_peak.as_ref().filter(|peak| shows_peak || peak.ran_out);
     match &report.at_peak {
         Some(peak) if in_section.is_none() => peak::line(screen, report, peak),

@@ -2,6 +2,7 @@
 
 mod chart;
 mod growth;
+mod largest;
 mod memory;
 
 use leakline_diagnose::usage::Usage;
@@ -83,20 +84,23 @@ impl View {
         }
     }
 
-    /// What grows has the first claim on the room, then the table, and the chart takes what is left.
+    /// What grows has the first claim on the room, then the largest holders and the table, and the chart takes what is left.
     fn draw_panels(&self, frame: &mut Frame<'_>, area: Rect, status: &Status) {
         let (growers, chosen) = (growth::lines(status), self.chosen_row(status));
         let rows = |content: usize, most: u16| {
             Some(usize::from(most).min(content + usize::from(FRAME)) as u16).filter(|&rows| rows > FRAME).unwrap_or(0)
         };
         let growth_rows = rows(growers.len(), (area.height / 2).max(FRAME + 2).min(area.height));
-        let rest = area.height - growth_rows;
+        let holders = &status.interim.report.largest_holders;
+        let largest_rows = rows(holders.len().min(largest::MOST_ROWS), (area.height - growth_rows) / 2);
+        let rest = area.height - growth_rows - largest_rows;
         let for_table = if rest >= LEAST_CHART + FRAME + 3 { (rest / 2).min(rest - LEAST_CHART) } else { rest };
         let memory_rows = Some(rows(status.usage.len() + 1, for_table)).filter(|&rows| rows > FRAME + 1).unwrap_or(0);
         let chart_rows = Some(rest - memory_rows).filter(|&rows| rows >= LEAST_CHART).unwrap_or(0);
-        let [growth, memory, chart] =
-            Layout::vertical([growth_rows, memory_rows, chart_rows].map(Constraint::Length)).areas(area);
+        let [growth, largest, memory, chart] =
+            Layout::vertical([growth_rows, largest_rows, memory_rows, chart_rows].map(Constraint::Length)).areas(area);
         growth::draw(frame, growth, growers);
+        largest::draw(frame, largest, holders);
         memory::draw(frame, memory, &status.usage, chosen);
         if let Some(usage) = status.usage.get(chosen) {
             chart::draw(frame, chart, usage);
