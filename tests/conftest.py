@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "browser")
+pytest.register_assert_rewrite("harness", "browser", "terminal")
 
 import gpu  # noqa: E402
 from harness import Project  # noqa: E402

@@ -59,6 +59,15 @@ for step in range(40):
     kept.append(bytearray(200_000))
 """
 
+# Does `work` at each step, until its input is closed.
+UNTIL_CLOSED = """
+import select, sys
+kept = []
+print(flush=True)
+while not select.select([sys.stdin], [], [], 0.03)[0]:
+    {work}
+"""
+
 
 @dataclass
 class Result:
@@ -145,6 +154,13 @@ class Project:
         """Write train.py from `parts`, and run it under leakline."""
         self.write(*parts)
         return self.leakline("run", *options, "train.py", **more)
+
+    def start_run(self, *parts, options=(), name="train.py"):
+        """Start a program that has UNTIL_CLOSED under leakline, and return once it is about to take its first step."""
+        self.write(*parts, name=name)
+        process = self.start([*LEAKLINE, "run", *options, name])
+        process.stdout.readline()
+        return process
 
     def bare(self, *arguments, stdin="", **options):
         """Run Python without leakline; by default, train.py."""

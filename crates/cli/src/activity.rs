@@ -29,8 +29,11 @@ pub(crate) fn is_being_written(streams: &[PathBuf], patience: Duration) -> bool 
     }
     let span = stream.launch.as_ref().zip(stream.surveys.last());
     let lifetime = Duration::from_micros(span.map_or(0, |(launch, last)| last.micros.saturating_sub(launch.micros)));
+    // A command that could not be started leaves a stream with no record.
+    let is_blank =
+        own.is_none() && streams.iter().all(|path| Stream::read_head(path).is_none_or(|it| it.process.is_none()));
     // A container may have this machine's name and pids of its own, so silence is needed here too.
-    let allowed = lifetime / SILENCE_SHARE + if here.is_some() { LEAST_SILENCE } else { patience };
+    let allowed = lifetime / SILENCE_SHARE + if here.is_some() || is_blank { LEAST_SILENCE } else { patience };
     let Some(quiet) = streams.iter().filter_map(|path| silence(path)).min() else { return false };
     // A daemon may outlive the command that started it.
     let goes_on = || own.and_then(|path| silence(path)).is_some_and(|since_exit| quiet + LEAST_SILENCE < since_exit);

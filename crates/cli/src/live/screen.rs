@@ -149,7 +149,8 @@ fn prepare_ways_out() {
 fn give_back() {
     let taken = TAKEN.lock().unwrap_or_else(PoisonError::into_inner).take();
     if let Some(Taken { mut output, modes }) = taken {
-        let _ = execute!(output, LeaveAlternateScreen, cursor::Show);
+        // After a resize, tmux would let some of the view through to the shell's screen.
+        let _ = execute!(output, Clear(ClearType::All), LeaveAlternateScreen, cursor::Show);
         let _ = termios::tcsetattr(&output, OptionalActions::Now, &modes);
     }
     IS_GIVEN_BACK.store(true, Ordering::SeqCst);

@@ -70,7 +70,7 @@ impl Figures {
         page.gauge(
             "leakline_growth_bytes_per_second",
             "How fast leaks fill a memory.",
-            self.bytes_per_second.iter().map(|(memory, rate)| sample(&[("memory", memory)], rate)),
+            self.bytes_per_second.iter().map(|(memory, rate)| sample(&[("memory", memory)], rate.ceil())),
         );
         page.gauge(
             "leakline_time_left_seconds",

@@ -5,9 +5,8 @@ use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::style::{Color, Stylize};
 use ratatui::text::Line;
-use ratatui::widgets::Paragraph;
 
-use super::{FRAME, colour, panel, text};
+use super::{FRAME, colour, draw_lines, panel, text};
 use crate::live::status::Status;
 
 /// Room for "999 KiB/step".
@@ -35,7 +34,8 @@ pub(super) fn draw(frame: &mut Frame<'_>, area: Rect, lines: Vec<Line<'static>>)
     if hidden > 0 {
         block = block.title_bottom(Line::from(" the report has more ").right_aligned());
     }
-    frame.render_widget(Paragraph::new(lines).block(block), area);
+    draw_lines(frame, block.inner(area), lines);
+    frame.render_widget(block, area);
 }
 
 fn finding(finding: &Finding, colour: Color) -> Vec<Line<'static>> {

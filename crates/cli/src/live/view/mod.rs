@@ -3,6 +3,8 @@
 mod chart;
 mod growth;
 mod memory;
+#[cfg(test)]
+mod tests;
 
 use leakline_diagnose::usage::Usage;
 use leakline_render::visible;
@@ -11,7 +13,7 @@ use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
-use ratatui::widgets::{Block, BorderType, Padding, Paragraph};
+use ratatui::widgets::{Block, BorderType, Padding};
 
 use super::status::Status;
 
@@ -76,8 +78,8 @@ impl View {
         let footer_rows = u16::from(area.height > 3);
         let [top, middle, bottom] =
             Layout::vertical([Constraint::Length(3), Constraint::Fill(1), Constraint::Length(footer_rows)]).areas(area);
-        frame.render_widget(Paragraph::new(answer), top);
-        frame.render_widget(self.footer(status), bottom);
+        draw_lines(frame, top, answer);
+        draw_lines(frame, bottom, vec![self.footer(status)]);
         if area.width >= LEAST_PANEL_WIDTH {
             self.draw_panels(frame, middle, status);
         }
@@ -157,6 +159,16 @@ fn colour(status: &Status) -> Color {
 /// All that may have the user's names in it goes through here.
 fn text(words: &str) -> Span<'static> {
     Span::from(visible(words))
+}
+
+/// A line that is cut says so, since half of a figure reads as another figure.
+fn draw_lines(frame: &mut Frame<'_>, area: Rect, lines: Vec<Line<'_>>) {
+    for (line, row) in lines.into_iter().zip(area.rows()) {
+        let is_cut = line.width() > usize::from(row.width);
+        let [words, mark] = Layout::horizontal([Constraint::Fill(1), Constraint::Length(is_cut.into())]).areas(row);
+        frame.render_widget(line, words);
+        frame.render_widget("…".dim(), mark);
+    }
 }
 
 fn panel(title: &str) -> Block<'static> {
