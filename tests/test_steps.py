@@ -256,3 +256,38 @@ def test_a_coroutines_loop_is_counted_though_its_work_is_done_in_other_tasks(pro
         asyncio.run(main())
     """)
     assert_finding(result.top, holder="kept", line="kept.append", rate=100_000)
+
+
+def test_a_while_loop_whose_condition_allocates_is_counted_once(project):
+    result = project.run("""
+        import itertools
+
+        def goes_on(numbers=itertools.count()):
+            return len([str(next(numbers))] * 3) and next(numbers) < 200
+
+        def work():
+            kept = []
+            while goes_on():
+                kept.append(bytearray(200_000))
+
+        work()
+    """)
+    assert 95 <= result.report["steps"] <= 100
+    assert_finding(result.top, holder="kept", line="kept.append", rate=200_000)
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        'str(len(kept)).zfill(4) != "0100"',
+        pytest.param("len(kept) < 100", marks=pytest.mark.xfail(strict=True, reason="nothing shows its turns")),
+    ],
+)
+def test_a_scripts_while_loop_is_seen_to_turn_after_a_long_first_turn(project, condition):
+    result = project.run(f"""
+        kept, table = [], None
+        while {condition}:
+            kept.append(bytes(200_000))
+            table = table or list(map(str, range(300_000)))
+    """)
+    assert 90 <= result.report["steps"] <= 100

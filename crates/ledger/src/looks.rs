@@ -97,6 +97,10 @@ impl Ledger {
         if in_operator && context.phase != Phase::Forward && self.pace.looks.past_forward() {
             self.ask_for_look();
         }
+        let is_in_users_line = context.user.is_some_and(|depth| depth + 1 == self.stacks.current.levels.len());
+        if in_operator && change.is_still && is_in_users_line && self.pace.looks.look_again() {
+            self.ask_for_look();
+        }
         if change.unlearnt {
             pymalloc::call_back_after(0);
         }

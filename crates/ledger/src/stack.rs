@@ -80,6 +80,8 @@ pub(super) struct Stack {
     chain: Vec<Active>,
     /// A step loop that has turned, and whose tick waits for the turn's first operator.
     pub(super) pending: Option<LoopId>,
+    /// The loop that has been seen to turn since the last operator.
+    just_turned: Option<LoopId>,
     /// How many of the loops of `chain`, from the outermost, have run a model since they last turned.
     worked: usize,
     /// Whether a model has run since the last step began.
@@ -109,6 +111,8 @@ pub(super) struct Change {
     pub(super) resumed: bool,
     /// Whether a function's loops are yet to be learnt.
     pub(super) unlearnt: bool,
+    /// Whether the thread is just where it was, though it may have come round unseen.
+    pub(super) is_still: bool,
 }
 
 impl Stack {
@@ -187,11 +191,12 @@ impl Stack {
         // Below the gap in a deep stack, a level is not the same frame from one look to the next.
         let comparable = if was_deep || self.depth > DEEP { frames.len().min(KEPT_AT_EACH_END) } else { frames.len() };
         let first_look = self.levels.is_empty() && self.earlier_chain.is_empty();
-        let blind = self.blind_loop(&frames, codes, loops).filter(|_| in_operator);
+        let blind = self.blind_loop(&frames, codes, loops).filter(|&id| in_operator && self.just_turned != Some(id));
         let (same, turned) = match self.compare(&frames[..comparable], in_operator, codes, loops) {
             (same, None) if same == frames.len() && blind.is_some() => (same - 1, blind),
             seen => seen,
         };
+        self.just_turned = turned.or(self.just_turned).filter(|_| !in_operator);
         if let Some(id) = turned {
             loops.turned(id);
             self.worked = self.worked.min(self.position(id));
@@ -199,7 +204,8 @@ impl Stack {
             self.levels.iter_mut().filter(|_| !in_operator).for_each(|level| level.progress.values = None);
         }
         let kept = self.levels[..same].iter().position(|level| level.provisional).unwrap_or(same);
-        let mut change = Change { begun: usize::MAX, resumed: !self.worked_lately, unlearnt: false };
+        let is_still = turned.is_none() && same == frames.len() && same == self.levels.len();
+        let mut change = Change { begun: usize::MAX, resumed: !self.worked_lately, unlearnt: false, is_still };
         if kept < self.levels.len() || kept < frames.len() {
             let Context { chain: (start, end), user: earlier_user, .. } = self.context();
             self.earlier_chain.clear();

@@ -1,5 +1,6 @@
 //! `leakline._probe`: the extension module, which is all of leakline that a recorded process loads.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
@@ -74,8 +75,8 @@ fn prepare(module: &Bound<'_, PyModule>, settings: Settings) -> PyResult<Options
     logging::start();
     let py = module.py();
     let (sys, opcode) = (py.import("sys")?, py.import("opcode")?);
-    let opcodes = opcode.getattr("opmap")?.call_method0("items")?.try_iter()?.map(|item| item?.extract());
-    python::examine(py, &opcodes.collect::<PyResult<Vec<_>>>()?).map_err(failed)?;
+    let opcodes: BTreeMap<String, u16> = opcode.getattr("opmap")?.extract()?;
+    python::examine(py, &Vec::from_iter(opcodes)).map_err(failed)?;
     if !IS_REGISTERED.swap(true, Relaxed) {
         let handlers = [
             ("before", wrap_pyfunction!(before_fork, module)?),

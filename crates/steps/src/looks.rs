@@ -24,11 +24,12 @@ pub struct Looks {
     saved: u64,
     earned_until: u64,
     early: bool,
+    without_model: bool,
 }
 
 impl Default for Looks {
     fn default() -> Self {
-        Self { close: 0, gap: None, saved: MOST_SAVED, earned_until: 0, early: false }
+        Self { close: 0, gap: None, saved: MOST_SAVED, earned_until: 0, early: false, without_model: false }
     }
 }
 
@@ -38,7 +39,7 @@ impl Looks {
         let earned = now.saturating_sub(self.earned_until) / MICROS_FOR_ONE;
         self.earned_until += earned * MICROS_FOR_ONE;
         self.saved = (self.saved + earned).min(MOST_SAVED);
-        self.early = computes && turn <= EARLY_TURNS;
+        (self.early, self.without_model) = (computes && turn <= EARLY_TURNS, !computes);
         (self.close, self.gap) = match (computes, turn <= FIRST_TURNS) {
             (true, true) => (IN_FIRST_TURNS, None),
             (true, false) => (0, None),
@@ -52,6 +53,16 @@ impl Looks {
             self.close = self.close.max(AFTER_BACKWARD);
         }
         self.early
+    }
+
+    /// One instruction has allocated twice, and no look has come between. A long first turn may have used them all up, and
+    /// the next turn would then never show. Says whether that asks for looks.
+    pub fn look_again(&mut self) -> bool {
+        let has_run_out = self.without_model && self.close == 0 && self.gap.is_none_or(|gap| gap > FIRST_GAP);
+        if has_run_out {
+            (self.close, self.gap) = (WITHOUT_MODEL, Some(FIRST_GAP));
+        }
+        has_run_out
     }
 
     pub fn took_one(&mut self) {

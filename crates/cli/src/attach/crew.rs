@@ -44,9 +44,10 @@ pub(super) fn candidates(root: u32) -> Vec<u32> {
     process::tree(root).into_iter().filter(is_fit).collect()
 }
 
-/// Waits until the process may be visited.
-pub(super) fn let_come_of_age(pid: u32) {
-    std::thread::sleep(LEAST_AGE.saturating_sub(process::age(pid).unwrap_or(LEAST_AGE)));
+/// Waits until all the processes that are below `root` now may be visited.
+pub(super) fn let_come_of_age(root: u32) {
+    let others = process::tree(root).into_iter().filter(|&pid| pid != std::process::id());
+    std::thread::sleep(LEAST_AGE.saturating_sub(others.filter_map(process::age).min().unwrap_or(LEAST_AGE)));
 }
 
 impl<'a> Crew<'a> {
