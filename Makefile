@@ -10,7 +10,7 @@ export PATH := $(BIN):$(PATH)
 # Without cached bytecode, every `import torch` takes several seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-gpu test-matrix lint lint-rust lint-python bench soak score score-reports corpus
+.PHONY: demo test test-gpu test-clusters test-matrix lint lint-rust lint-python bench soak score score-reports corpus
 
 demo: $(VENV)/with-demo $(VENV)/with-leakline
 	$(BIN)/leakline run examples/skip_connections.py
@@ -30,6 +30,11 @@ test-gpu: $(VENV)/with-corpus $(VENV)/with-leakline
 	$(BIN)/python corpus/on_cuda.py corpus/cases || failed=1; \
 	$(BIN)/python benchmarks/overhead.py transformer --device cuda --tools leakline || failed=1; \
 	exit $$failed
+
+# Real Ray and Slurm, on a host of their own.
+test-clusters: $(VENV)/with-clusters $(VENV)/with-leakline
+	tests/clusters/install-slurm.sh
+	tests/clusters/isolated.sh $(BIN)/pytest tests/clusters
 
 test-matrix: $(VENV)/with-leakline
 	tests/matrix.sh dist/leakline-*.whl

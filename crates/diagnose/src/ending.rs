@@ -1,5 +1,6 @@
 //! How the program ended.
 
+use leakline_recording::LimitKind;
 use leakline_report::units;
 
 use crate::Thresholds;
@@ -7,6 +8,8 @@ use crate::job::Job;
 use crate::process::Probed;
 
 const SIGKILL: i32 = 9;
+/// A limit that was this full when the recording stopped is worth a mention. No verdict depends on it.
+const NEARLY_FULL_PERCENT: u64 = 80;
 
 /// Linux's signals from 1 on. The real-time ones that follow have only numbers.
 const SIGNALS: [&str; 31] = [
@@ -32,9 +35,37 @@ pub(crate) fn was_oom_kill(job: &Job) -> bool {
     })
 }
 
+/// Of a job with a launch for each task, the one that the kernel killed. The others fail only for the lack of it.
+pub(crate) fn oom_killed_task(job: &Job) -> Option<&Probed> {
+    (job.launches.len() > 1).then_some(())?;
+    job.launches.iter().find_map(|stream| {
+        stream.exit.filter(|exit| exit.oom_kills > 0 && exit.signal == Some(SIGKILL))?;
+        let launch = stream.launch.as_ref()?;
+        job.process(&launch.launch, launch.pid, u64::MAX)
+    })
+}
+
+/// Whether neither the program nor the `leakline` process has recorded an end.
+pub(crate) fn is_unfinished(job: &Job) -> bool {
+    let principal = job.principal();
+    let launch = principal.and_then(|it| job.launch_of(it)).or(job.launches.first());
+    principal.is_none_or(|it| it.stream.end.is_none()) && launch.is_some_and(|it| it.exit.is_none())
+}
+
+/// A scheduler that kills a whole job for its memory leaves nobody to record why.
+fn last_fullness(job: &Job) -> Option<String> {
+    let readings = job.processes.iter().filter(|it| it.stream.end.is_none()).filter_map(|it| it.stream.limits.last());
+    let limits = readings.flat_map(|it| &it.limits).filter(|limit| limit.kind == LimitKind::Cgroup);
+    let limit = limits.min_by_key(|limit| limit.headroom())?;
+    let percent = limit.used.saturating_mul(100).checked_div(limit.capacity)?;
+    (percent >= NEARLY_FULL_PERCENT).then(|| {
+        format!("; at the last reading it had used {percent}% of its cgroup's {}", units::bytes(limit.capacity))
+    })
+}
+
 /// Whether the main process was seen alive long after its last step, and ended well without a word of it.
 pub(crate) fn lost_track(job: &Job, thresholds: &Thresholds) -> bool {
-    let silent = job.leader().filter(|leader| leader.steps > 0 && leader.stream.end.is_none());
+    let silent = job.principal().filter(|leader| leader.steps > 0 && leader.stream.end.is_none());
     silent.and_then(|leader| Some((leader, job.launch_of(leader)?))).is_some_and(|(leader, launch)| {
         let last = leader.active().to;
         let lifetime = last.saturating_sub(leader.id.micros) as f64;
@@ -71,8 +102,10 @@ pub(crate) fn describe(job: &Job) -> Option<String> {
     {
         parts.push(format!("{} {}{}", job.describe(child), killed(signal), at(Some(child))));
     }
-    let leader = job.leader();
-    let end = leader.and_then(|it| it.stream.end.as_ref());
+    let task = oom_killed_task(job);
+    parts.extend(task.map(|task| format!("{} {}{}", job.describe(task), killed(SIGKILL), at(Some(task)))));
+    let (leader, principal) = (job.leader(), job.principal());
+    let end = principal.and_then(|it| it.stream.end.as_ref());
     let failed = job
         .processes
         .iter()
@@ -86,10 +119,11 @@ pub(crate) fn describe(job: &Job) -> Option<String> {
         }
         (_, Some((process, "KeyboardInterrupt"))) => Some(format!("the program was interrupted{}", at(Some(process)))),
         (_, Some((process, exception))) => Some(format!("the program raised {exception}{}", at(Some(process)))),
+        _ if task.is_some() => None,
         (Some(Some(exit)), None) => match (exit.signal, exit.code) {
             (Some(signal), _) => Some(format!("the program {}{}", killed(signal), at(leader))),
             (_, Some(code))
-                if end.is_some_and(|end| end.abrupt) && leader.is_some_and(|it| job.parent(it).is_none()) =>
+                if end.is_some_and(|end| end.abrupt) && principal.is_some_and(|it| job.parent(it).is_none()) =>
             {
                 Some(format!("the program left through `os._exit({code})`{}", at(leader)))
             }
@@ -103,8 +137,9 @@ pub(crate) fn describe(job: &Job) -> Option<String> {
             _ => None,
         },
         (Some(None), None) if end.is_none() => Some(format!(
-            "the recording stops{}: the program is still running, or was killed along with leakline",
-            at(leader)
+            "the recording stops{}: the program is still running, or was killed along with leakline{}",
+            at(leader),
+            last_fullness(job).unwrap_or_default()
         )),
         _ => None,
     });

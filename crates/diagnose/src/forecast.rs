@@ -54,8 +54,11 @@ pub(crate) fn of(job: &Job, cause: &Cause<'_>, all: &[Cause<'_>], settings: &Set
         let reading = limits.iter().rfind(|it| it.micros <= window.to).or(limits.first())?;
         for limit in reading.limits.iter().filter(|limit| cause.uses(limit.kind) > 0.0) {
             let is_counted = limit.kind == LimitKind::Descriptors;
-            let shares_it =
-                |it: &&Cause<'_>| if is_counted { is_own(it) } else { it.process.id.launch == process.id.launch };
+            // Slurm's tasks are a launch each, and those on one node are under one limit.
+            let is_beside = |other: &Probed| {
+                other.id.launch == process.id.launch || (other.id.host.is_some() && other.id.host == process.id.host)
+            };
+            let shares_it = |it: &&Cause<'_>| if is_counted { is_own(it) } else { is_beside(it.process) };
             let mut rate: f64 = all.iter().filter(shares_it).map(|other| other.uses(limit.kind)).sum();
             if matches!(limit.kind, LimitKind::Ram | LimitKind::Cgroup) {
                 // The limit counts resident memory, which also has the holes that a leak leaves, and filling buffers.

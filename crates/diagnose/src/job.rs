@@ -9,7 +9,7 @@ use leakline_recording::{Error, Invocation, Stream, folder};
 use rayon::prelude::*;
 
 use crate::process::Probed;
-use crate::{peak, rounds};
+use crate::{peak, ray, rounds, words};
 
 /// The watcher's readings of one launch are thinned to this many.
 const MOST_SURVEYS: usize = 512;
@@ -38,6 +38,7 @@ enum Part {
 impl Part {
     fn of(mut stream: Stream) -> Self {
         if let Some(id) = stream.process.take() {
+            ray::call_the_actor_self(&id, &mut stream);
             return Self::Probed(Box::new(Probed::new(id, stream)));
         }
         let (stride, last) = (stream.surveys.len().div_ceil(MOST_SURVEYS).max(1), stream.surveys.pop());
@@ -104,11 +105,25 @@ impl Job {
                 Part::Other(stream) => job.launches.extend(stream.launch.is_some().then_some(*stream)),
             }
         }
+        job.set_other_hosts_apart();
         job.processes.sort_by_key(|one| (one.id.rank, one.id.micros));
         for (at, process) in job.processes.iter().enumerate() {
             job.by_pid.entry((process.id.launch.clone(), process.id.pid)).or_default().push(at);
         }
         job
+    }
+
+    /// A launch can reach other hosts, whose pids, clocks and memory are their own. Each counts as a launch by itself.
+    fn set_other_hosts_apart(&mut self) {
+        let hosts: BTreeMap<&str, &str> =
+            self.launches.iter().flat_map(|it| &it.launch).map(|it| (it.launch.as_str(), it.host.as_str())).collect();
+        for process in &mut self.processes {
+            let launched_on = hosts.get(process.id.launch.as_str());
+            if let Some(host) = process.id.host.as_ref().filter(|host| launched_on.is_some_and(|it| it != host)) {
+                process.id.launch = format!("{} on {host}", process.id.launch);
+                process.is_remote = true;
+            }
+        }
     }
 
     /// The command and the folder that it ran in.
@@ -180,6 +195,11 @@ impl Job {
         leading.max_by_key(|process| (process.computes(), process.steps))
     }
 
+    /// The process whose end is the program's. Ray kills its workers however well they have done.
+    pub(crate) fn principal(&self) -> Option<&Probed> {
+        ray::driver(self).or_else(|| self.leader().filter(|leader| !ray::is_worker(leader)))
+    }
+
     pub(crate) fn steps(&self) -> u64 {
         let Some(leader) = self.leader() else { return 0 };
         let is_fellow = |it: &&Probed| it.id.parent == leader.id.parent && it.id.rank.is_none() && rounds::serves(it);
@@ -200,6 +220,7 @@ impl Job {
         match (process.stream.worker, process.id.rank) {
             (true, _) => format!("DataLoader worker (pid {})", process.id.pid),
             (false, Some(rank)) if self.is_rank(process) => format!("rank {rank}"),
+            _ if let Some(name) = words::ray::process(process) => name,
             _ if self.parent(process).is_some() => format!("process {}", process.id.pid),
             _ => "main process".to_owned(),
         }

@@ -18,6 +18,7 @@ mod merge;
 mod outside;
 mod peak;
 mod process;
+mod ray;
 mod rounds;
 mod shape;
 mod shortage;
@@ -72,7 +73,9 @@ pub fn diagnose(job: &Job, settings: &Settings, is_ignored: &(dyn Fn(&str, Kind)
     }
     // A launcher starts its ranks one by one, so only processes that pile up during the steps count.
     let leader = job.leader().filter(|leader| leader.steps as f64 >= thresholds.least_steps && causes.is_empty());
+    // Ray starts workers whenever it sees fit.
     let piling = leader
+        .filter(|_| !ray::is_used(job))
         .and_then(|leader| outside::piling_processes(job.launch_of(leader)?, leader.main_loop()?.window(), thresholds));
     let gap = summary::gap(job, doubts, settings);
     let verdict = match () {

@@ -10,7 +10,7 @@ use crate::peak::holders::Holder;
 use crate::process::Probed;
 use crate::space::Space;
 use crate::step_loop::Window;
-use crate::{Settings, forecast, rounds, words};
+use crate::{Settings, forecast, ray, rounds, words};
 
 pub(crate) struct Merged<'a> {
     /// Largest first.
@@ -31,7 +31,9 @@ pub(crate) fn all<'a>(job: &'a Job, settings: &'a Settings) -> Merged<'a> {
         let prepares =
             any_computes && !process.computes() && served.is_none_or(|main| main.active().from > process.active().to);
         let is_recycled = served.is_some_and(|main| is_recycled(job, process, main, settings));
-        let judgement = judge::process(process, settings);
+        let mut judgement = judge::process(process, settings);
+        judgement.causes.retain(|cause| !prepares || ray::works_beside_a_model(job, process, cause.window));
+        let prepares = prepares && judgement.causes.is_empty();
         considered.extend(judgement.considered.into_iter().map(|mut subject| {
             words::explanation::place(&mut subject, job.describe(process), prepares, is_recycled);
             subject
@@ -89,10 +91,12 @@ fn pace(helper: &Probed, main: &Probed, window: Window) -> f64 {
     if steps(main) >= 2.0 && steps(helper) > 0.0 { steps(helper) / steps(main) } else { 1.0 }
 }
 
-/// A server's workers share its requests, so their rates do not add up.
+/// A server's workers share its requests, and Ray's share its calls, so their rates do not add up.
 fn per_request(job: &Job, group: &[Cause<'_>]) -> Option<f64> {
-    group.iter().all(|cause| rounds::serves(cause.process) && job.served_by(cause.process).is_none()).then_some(())?;
-    let workers: BTreeMap<u32, u64> = group.iter().map(|cause| (cause.process.id.pid, cause.process.steps)).collect();
+    let shares = |it: &Probed| rounds::serves(it) || (ray::is_worker(it) && it.id.rank.is_none());
+    group.iter().all(|cause| shares(cause.process) && job.served_by(cause.process).is_none()).then_some(())?;
+    let workers: BTreeMap<*const Probed, u64> =
+        group.iter().map(|cause| (std::ptr::from_ref(cause.process), cause.process.steps)).collect();
     let kept: f64 = group.iter().map(|cause| cause.rate * cause.process.steps as f64).sum();
     Some(kept / workers.values().sum::<u64>() as f64)
 }
@@ -133,6 +137,7 @@ fn merged<'a>(job: &Job, group: Vec<Cause<'a>>) -> Cause<'a> {
     let best = (0..group.len())
         .max_by_key(|&at| (group[at].finding.holder.is_some(), group[at].finding.proven_bytes))
         .unwrap_or(0);
+    let on_ray = words::ray::sharing(&group);
     let mut cause = group.swap_remove(best);
     let helpers = match (
         cause.process.stream.worker,
@@ -159,7 +164,10 @@ fn merged<'a>(job: &Job, group: Vec<Cause<'a>>) -> Cause<'a> {
     let seconds_each = forecast::seconds_per_step(cause.process, main, cause.window);
     let finding = &mut cause.finding;
     finding.bytes_per_second = (rate >= 1.0 && seconds_each > 0.0).then(|| rate / seconds_each);
-    finding.process = helpers.into_iter().chain(on_ranks).reduce(|helpers, ranks| format!("{helpers} of {ranks}"));
+    finding.process = match on_ray {
+        Some(names) => Some(on_ranks.map_or_else(|| names.clone(), |ranks| format!("{ranks} ({names})"))),
+        None => helpers.into_iter().chain(on_ranks).reduce(|helpers, ranks| format!("{helpers} of {ranks}")),
+    };
     finding.ceiling_bytes = finding.ceiling_bytes.map(|ceiling| ceiling.saturating_mul(each));
     finding.bytes_per_step = (rate >= 1.0).then_some(rate as u64);
     finding.proof = finding

@@ -17,6 +17,8 @@ const MOST_READINGS: usize = 1024;
 
 pub(crate) struct Probed {
     pub(crate) id: Process,
+    /// Whether it ran on another host than the `leakline` process, which then saw nothing of it.
+    pub(crate) is_remote: bool,
     /// Without its ticks and its readings.
     pub(crate) stream: Stream,
     /// The file that has its close-ups, if they were left out of `stream`.
@@ -83,7 +85,7 @@ impl Probed {
                 extend(metered.entry(reading.meter).or_default(), Sample { step, value: reading.value as f64 });
             }
         }
-        Self { id, stream, closeups_in: None, loops, outer_loops, steps, metered, clock }
+        Self { id, is_remote: false, stream, closeups_in: None, loops, outer_loops, steps, metered, clock }
     }
 
     pub(crate) fn most_resident(&self) -> Option<u64> {

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use leakline_recording::{Frame, Stream};
 use ruff_python_ast::{Expr, Stmt};
 
-use crate::facts;
 use crate::process::Probed;
 use crate::step_loop::{Sort, Window};
+use crate::{facts, ray};
 
 pub(crate) const REQUEST: &str = "request";
 /// The parser recurses once for each bracket.
@@ -72,7 +72,8 @@ pub(crate) fn serves(process: &Probed) -> bool {
 /// What one of the process's steps is, if it has a better name than that.
 pub(crate) fn of_a_step(process: &Probed) -> Option<Round> {
     let main = process.main_loop()?;
-    let unit = serves(process).then_some(REQUEST).or_else(|| unit(main.head.as_ref()?))?;
+    let called = || ray::takes_calls(process).then_some("call");
+    let unit = serves(process).then_some(REQUEST).or_else(called).or_else(|| unit(main.head.as_ref()?))?;
     // With no loop inside it, an epoch is one pass of the model, which everyone calls a step.
     (unit != "epoch").then_some(Round { unit, steps: 1.0 })
 }

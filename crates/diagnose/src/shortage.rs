@@ -139,7 +139,7 @@ pub(crate) fn allocator_of(site: &Site) -> &str {
 /// The process that ran out, given that no failure on a device ended one.
 pub(crate) fn short_of_host_memory(job: &Job) -> Option<&Probed> {
     let raised = job.processes.iter().find(|it| it.stream.end.as_ref().is_some_and(|end| end.out_of_memory));
-    raised.or_else(|| job.leader().filter(|_| ending::was_oom_kill(job)))
+    raised.or_else(|| ending::oom_killed_task(job)).or_else(|| job.leader().filter(|_| ending::was_oom_kill(job)))
 }
 
 /// Why memory ran out, if it did with no failure on a device. It is asked only when there is no leak.

@@ -11,7 +11,7 @@ use crate::peak::Explained;
 use crate::process::Probed;
 use crate::space::Space;
 use crate::tracks::Tracks;
-use crate::{Settings, Thresholds, books, cards, ending, ledger, outside, shortage, timelines, words};
+use crate::{Settings, Thresholds, books, cards, ending, ledger, outside, ray, shortage, timelines, words};
 
 /// Why a run with no finding cannot be called healthy, and what to do about that.
 pub(crate) struct Gap {
@@ -30,6 +30,7 @@ pub(crate) fn gap(job: &Job, doubts: Vec<String>, settings: &Settings) -> Option
             has_ended_well
                 .then_some("leakline follows CPython 3.10 to 3.15, unless it is started with `-I`, `-E` or `-S`."),
         ),
+        _ if ray::has_unseen_workers(job) => (words::ray::UNSEEN.to_owned(), None),
         _ if ending::lost_track(job, thresholds) => (
             so_far("the rest was not recorded"),
             Some("The recording stops well before the program did, as it does when the disk is full."),
@@ -63,11 +64,7 @@ pub(crate) fn gap(job: &Job, doubts: Vec<String>, settings: &Settings) -> Option
         Some(leader) if !settings.is_running && leader.stream.unreadable > 0 => {
             (so_far("a part of the recording is cut off or damaged"), None)
         }
-        Some(leader)
-            if !settings.is_running
-                && leader.stream.end.is_none()
-                && job.launch_of(leader).is_some_and(|it| it.exit.is_none()) =>
-        {
+        _ if !settings.is_running && ending::is_unfinished(job) => {
             (so_far("the recording has no end yet"), Some("Report again when the program has ended."))
         }
         _ if blind.any(|&it| it != Blind::DeviceBlocks) => (
@@ -152,6 +149,8 @@ fn notes(job: &Job, report: &Report, remedy: Option<&str>, thresholds: &Threshol
         };
         texts.push(caveat.to_owned());
     }
+    texts.extend(ray::has_unseen_workers(job).then(|| words::ray::HOW_TO_FOLLOW.to_owned()));
+    texts.extend(words::ray::hosts_followed(job));
     if job.unread > 0 {
         let count = units::count(job.unread as u64);
         texts

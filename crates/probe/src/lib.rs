@@ -5,9 +5,11 @@
 
 mod devices;
 mod events;
+mod identity;
 mod module;
 mod options;
 mod probe;
+mod ray;
 mod session;
 mod uncaught;
 mod visits;

@@ -20,18 +20,3 @@ pub(crate) struct Options {
     pub(crate) is_attached: bool,
     pub(crate) python_version: String,
 }
-
-/// The process's rank and the number of ranks, as torchrun, Open MPI or Slurm give them.
-pub(crate) fn place_in_job() -> Option<(u32, Option<u32>)> {
-    let number = |name| std::env::var(name).ok()?.parse::<u32>().ok();
-    let launchers = [
-        ("RANK", "WORLD_SIZE"),
-        ("LOCAL_RANK", "WORLD_SIZE"),
-        ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-        ("SLURM_PROCID", "SLURM_NTASKS"),
-    ];
-    launchers
-        .into_iter()
-        .find_map(|(rank, world)| Some((number(rank)?, number(world))))
-        .filter(|place| place.1 != Some(1))
-}

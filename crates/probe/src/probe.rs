@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use leakline_heap::{Held, Question};
 use leakline_investigation::Others;
 use leakline_ledger::{Birth, Books, Ledger, Setup, Siblings};
-use leakline_recording::{Blind, End, Process, Record, Writer, folder};
+use leakline_recording::{Blind, End, Record, Writer, folder};
 use leakline_runtime::lock::Lock;
 use leakline_runtime::mode::{self, Mode};
 use leakline_runtime::python::{self, Gil};
@@ -13,7 +13,9 @@ use leakline_runtime::{fault, hooks};
 use leakline_system::micros;
 
 use crate::devices;
-use crate::options::{Options, place_in_job};
+use crate::identity::Identity;
+use crate::options::Options;
+use crate::ray;
 use crate::session::Session;
 use crate::uncaught::Uncaught;
 
@@ -85,7 +87,8 @@ impl Probe {
     /// `examine_interpreter` must have succeeded.
     pub(crate) fn start(&'static self, gil: Gil<'_>, options: Options) -> Result<(), String> {
         let birth = if options.is_spawned { Birth::Spawned } else { Birth::Launched };
-        self.begin(gil, options, Start { birth, allowance: ALLOWANCE, inherits_hooks: false, micros: micros() })
+        let start = Start { birth, allowance: ALLOWANCE, inherits_hooks: false, micros: micros() };
+        self.begin(gil, ray::suit(gil, options), start)
     }
 
     pub(crate) fn begin(&'static self, gil: Gil<'_>, options: Options, start: Start) -> Result<(), String> {
@@ -98,8 +101,9 @@ impl Probe {
         let setup = Setup { origins: options.origins.clone(), birth, launched, allowance, stop_after, attached_in };
         self.books.install(Some(Ledger::new(setup, writer)));
         fault::guarded(|| hooks::switch_on(gil, self, inherits_hooks)).ok_or("its hooks could not be installed")?;
-        self.books.with(|ledger| introduce(ledger, &options, now));
-        self.session.try_with(|session| *session = Some(Session::new(&self.books, &options)));
+        let identity = Identity::new(gil, &options, now, inherits_hooks);
+        self.books.with(|ledger| introduce(ledger, &options, &identity));
+        self.session.try_with(|session| *session = Some(Session::new(&self.books, &options, identity)));
         self.legacy.with(|legacy| *legacy = Some(Legacy { options, siblings: None, last_fork: None, sets: 0 }));
         self.with_session(|session| session.note_torch_version(gil));
         Ok(())
@@ -203,12 +207,8 @@ impl Probe {
 }
 
 /// Records which process this is.
-fn introduce(ledger: &mut Ledger, options: &Options, micros: u64) {
-    let directory = std::env::current_dir().unwrap_or_default().to_string_lossy().into_owned();
-    let (launch, pid, parent) = (options.launch.clone(), std::process::id(), std::os::unix::process::parent_id());
-    let (rank, world) = place_in_job().unzip();
-    let (world, attached) = (world.flatten(), options.is_attached);
-    ledger.write(&Record::Process(Process { launch, pid, parent, rank, world, directory, micros, attached }));
+fn introduce(ledger: &mut Ledger, options: &Options, identity: &Identity) {
+    ledger.write(&Record::Process(identity.process.clone()));
     ledger.write(&Record::Version { name: "python".into(), version: options.python_version.clone() });
     if !hooks::malloc::counts_blocks() {
         ledger.write(&Record::Blind(Blind::Malloc));

@@ -8,25 +8,28 @@ use leakline_runtime::python::{self, Gil, Thread};
 use leakline_steps::classify::Origins;
 
 use crate::devices;
+use crate::identity::Identity;
 use crate::options::Options;
 
 pub(crate) struct Session {
     books: &'static Books,
     origins: Origins,
+    identity: Identity,
     pub(crate) investigator: Investigator,
     stops_dead: bool,
     has_noted_torch: bool,
 }
 
 impl Session {
-    pub(crate) fn new(books: &'static Books, options: &Options) -> Self {
+    pub(crate) fn new(books: &'static Books, options: &Options, identity: Identity) -> Self {
         let origins = options.origins.clone();
         let investigator = Investigator::new(books, origins.clone());
-        Self { books, origins, investigator, stops_dead: options.stop_dead, has_noted_torch: false }
+        Self { books, origins, identity, investigator, stops_dead: options.stop_dead, has_noted_torch: false }
     }
 
     pub(crate) fn at_safe_point(&mut self, gil: Gil<'_>) -> Option<()> {
         self.note_torch_version(gil);
+        self.identity.revise(gil, &self.origins, self.books);
         let wants = self.books.with(|ledger| {
             Thread::with_gil(gil, |thread| thread.map(|thread| ledger.learn_stack(thread)));
             ledger.pace.take_wants()
@@ -59,6 +62,7 @@ impl Session {
 
     pub(crate) fn conclude(&mut self, gil: Gil<'_>) {
         self.note_torch_version(gil);
+        self.identity.revise(gil, &self.origins, self.books);
         self.investigator.conclude(gil);
     }
 

@@ -1,13 +1,13 @@
 //! Where recordings lie, and how their streams are found.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, DirBuilder};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::{Error, Stream};
+use crate::{Error, Process, Stream};
 
 /// The folder that holds recordings when none is named.
 pub const DEFAULT: &str = ".leakline";
@@ -76,42 +76,59 @@ fn sample(mut streams: Vec<(u64, PathBuf)>) -> Vec<PathBuf> {
     streams.into_iter().map(|(_, path)| path).collect()
 }
 
+/// A launch's highest rank, and its job's number of ranks.
+#[derive(Clone, Copy)]
+struct Place {
+    rank: u32,
+    world: Option<u32>,
+}
+
+impl Place {
+    /// Under Slurm, torchrun itself has a rank among the tasks, which has nothing to do with those that it gives out.
+    fn of(processes: &[Process]) -> Option<Self> {
+        let ranked = || processes.iter().filter(|process| process.rank.is_some());
+        let parents: BTreeSet<u32> = ranked().map(|process| process.parent).collect();
+        let highest = ranked().max_by_key(|process| (process.world, !parents.contains(&process.pid), process.rank))?;
+        Some(Self { rank: highest.rank?, world: highest.world })
+    }
+}
+
 /// The streams of the latest job under `path`: the latest launch, and those that ran its other ranks. Also how many
 /// of them were left out.
 pub fn latest_job(path: &Path) -> Result<(Vec<PathBuf>, usize), Error> {
     #[derive(Default)]
     struct Launch {
         streams: Vec<(u64, PathBuf)>,
-        /// Its highest rank, and the job's number of ranks.
-        place: Option<(u32, Option<u32>)>,
+        processes: Vec<Process>,
     }
     let mut launches: BTreeMap<String, Launch> = BTreeMap::new();
     let mut nameless = Vec::new();
     for stream in streams(path)? {
         let head = Stream::read_head(&stream).unwrap_or_default();
-        let place = head.process.as_ref().and_then(|process| Some((process.rank?, process.world)));
         let start = head.process.as_ref().map_or(0, |process| process.micros);
-        match head.process.map(|process| process.launch).or(head.launch.map(|launch| launch.launch)) {
+        match head.process.as_ref().map(|process| process.launch.clone()).or(head.launch.map(|launch| launch.launch)) {
             Some(id) => {
                 let launch = launches.entry(id).or_default();
                 launch.streams.push((start, stream));
-                launch.place = launch.place.max(place);
+                launch.processes.extend(head.process);
             }
             None => nameless.push(stream),
         }
     }
     // A launch's name begins with its time.
-    let (mut job, mut places) = (Vec::<PathBuf>::new(), Vec::<(u32, Option<u32>)>::new());
+    let (mut job, mut places) = (Vec::<PathBuf>::new(), Vec::<Place>::new());
     let mut count = 0;
     for launch in launches.into_values().rev() {
-        let is_sibling =
-            |(rank, world)| !places.is_empty() && places.iter().all(|known| known.0 != rank && known.1 == world);
-        if !job.is_empty() && !launch.place.is_some_and(is_sibling) {
+        let place = Place::of(&launch.processes);
+        let is_sibling = |it: Place| {
+            !places.is_empty() && places.iter().all(|known| known.rank != it.rank && known.world == it.world)
+        };
+        if !job.is_empty() && !place.is_some_and(is_sibling) {
             break;
         }
         count += launch.streams.len();
         job.extend(sample(launch.streams));
-        places.extend(launch.place);
+        places.extend(place);
     }
     // A stream whose start is unreadable belongs with those beside it, and reading it whole will say what is wrong.
     nameless.retain(|stream| job.is_empty() || job.iter().any(|known| known.parent() == stream.parent()));

@@ -24,7 +24,7 @@ pub use path::{Hop, Link, Path, Root, Value};
 pub use reader::{Error, Stream, is_stream};
 pub use record::{
     Asker, Blind, Card, CardUser, DeviceGauge, Dispatch, End, Exit, Gauge, Invocation, LargeHolder, Launch, Limit,
-    LimitKind, Limits, Live, Loop, Observed, OutOfMemory, Process, Record, Release, Resident, Survey, Tick,
+    LimitKind, Limits, Live, Loop, Observed, OutOfMemory, Process, RayRole, Record, Release, Resident, Survey, Tick,
 };
 pub use trace::{NativeFrame, Orphans, SiteTrace, Threads, Trace};
 pub use writer::Writer;

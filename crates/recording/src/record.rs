@@ -67,7 +67,7 @@ pub enum Blind {
     Device,
 }
 
-/// Opens the stream of a probed process.
+/// Opens the stream of a probed process. It comes again if more is learnt, and the last one counts.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Process {
@@ -82,6 +82,22 @@ pub struct Process {
     pub micros: u64,
     /// Whether it was running before the probe was, and so has memory that no hook saw being allocated.
     pub attached: bool,
+    /// The same moment since 1970, which relates the clocks of two hosts.
+    pub unix_micros: Option<u64>,
+    pub host: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ray: Option<RayRole>,
+}
+
+/// A process's part in a job on Ray.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RayRole {
+    /// Any other is a worker.
+    pub is_driver: bool,
+    /// None in a worker that runs tasks, and in one that was never asked since nothing grew.
+    pub actor_class: Option<String>,
+    pub actor_name: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -33,6 +33,12 @@ def _attach():  # type: () -> None
     _probe.start(None)
 
 
+def _is_rays_own():  # type: () -> bool
+    """Its agents and monitors run none of the user's code, and the script that sets up a worker only starts another."""
+    script = (getattr(sys, "argv", None) or [""])[0]
+    return "-packages/ray/" in script and not script.endswith("/default_worker.py")
+
+
 def _leave_note(line):  # type: (str) -> None
     """`leakline run` prints it afterwards. This process's stderr may be a pipe that the program reads."""
     import json
@@ -60,7 +66,7 @@ def _run_the_users_own():  # type: () -> None
 
 # Not `abspath`, which fails on a relative entry if the working folder has been deleted.
 sys.path[:] = [entry for entry in sys.path if os.path.normpath(entry) != _BOOT]
-if "LEAKLINE_SETTINGS" in os.environ:
+if "LEAKLINE_SETTINGS" in os.environ and not _is_rays_own():
     try:
         _attach()
     except Exception as error:

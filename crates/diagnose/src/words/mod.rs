@@ -5,6 +5,7 @@ pub(crate) mod explanation;
 pub(crate) mod held;
 mod libraries;
 pub(crate) mod notes;
+pub(crate) mod ray;
 mod stacks;
 pub(crate) mod stores;
 pub(crate) mod threads;
