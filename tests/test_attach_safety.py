@@ -242,7 +242,8 @@ def test_root_attaches_to_another_users_job_and_leaves_no_file_behind(project, n
     for _ in range(2):
         result = attach_until(project, nobodys_job.pid, "see ")
         assert (result.top["holder"], result.top["proven_bytes"] > 0) == ("kept", True)
-    (probe,) = {line.split(None, 5)[5] for line in open(f"/proc/{nobodys_job.pid}/maps") if "_probe" in line}
+    maps = Path(f"/proc/{nobodys_job.pid}/maps").read_text().splitlines(keepends=True)
+    (probe,) = {line.split(None, 5)[5] for line in maps if "_probe" in line}
     assert probe.endswith(" (deleted)\n") and not os.path.exists(os.path.dirname(probe))
     assert project.leakline("report").top["holder"] == "kept"
     assert_ends_well(project, nobodys_job)
