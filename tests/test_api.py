@@ -75,7 +75,7 @@ def test_the_fixture_fails_a_leak_with_the_report_and_costs_other_tests_nothing(
         import sys
 
         def test_other():
-            assert "leakline._native" not in sys.modules
+            assert not {"leakline._native", "leakline._probe"} & set(sys.modules)
 
         def test_leaks(assert_no_leak):
             history = []

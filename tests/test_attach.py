@@ -240,6 +240,55 @@ def test_a_buffer_that_was_full_before_is_no_leak(project, item):
     assert_ends_well(project, job)
 
 
+EPOCH_IN_A_LOOP = """
+    for epoch in range(1):
+        outputs, count = [], 0
+        for step in steps():
+            outputs.append(bytearray(2_000_000))
+"""
+EPOCH_IN_A_CALL = """
+    def train():
+        outputs = []
+        for step in steps():
+            outputs.append(bytearray(2_000_000))
+
+    for epoch in range(1):
+        train()
+"""
+
+
+@pytest.mark.parametrize("program", [EPOCH_IN_A_LOOP, EPOCH_IN_A_CALL], ids=["loop", "call"])
+def test_a_list_that_each_epoch_starts_afresh_is_undecided(project, program):
+    job = start_job(project, program)
+    report = attach_until(project, job.pid, "starts it afresh").report
+    lines = (project.folder / "train.py").read_text().splitlines()
+    [renewing] = [number for number, line in enumerate(lines, 1) if "= []" in line]
+    assert (report["verdict"], report["findings"]) == ("inconclusive", [])
+    assert f"1.9 MiB per step, and train.py:{renewing} starts it afresh" in report["notes"][0]["text"]
+
+
+def test_a_list_of_a_function_that_is_called_once_is_a_leak(project):
+    job = start_job(project, EPOCH_IN_A_CALL.replace("for epoch in range(1)", "if True"))
+    assert_finding(attach_until(project, job.pid, "held by", "see ").top, holder="outputs", line="outputs.append")
+
+
+def test_a_process_that_becomes_another_program_is_entered_again(project):
+    restarting = """
+        import os
+        kept = []
+        for step in steps():
+            if sys.argv[1:]:
+                kept.append(bytearray(200_000))
+            elif os.path.exists("restart"):
+                os.execv(sys.executable, [sys.executable, "train.py", "again"])
+    """
+    job = start_job(project, restarting)
+    attaching = project.start_leakline("attach", "--seconds", "200", str(job.pid))
+    await_words(attaching, "healthy so far")
+    (project.folder / "restart").touch()
+    assert_finding(project.finish(attaching).top, holder="kept", line="kept.append", rate=200_000)
+
+
 def test_a_job_that_dies_meanwhile_gets_its_report(project):
     job = start_job(project, PLAIN_JOB)
     attaching = project.start_leakline("attach", "--seconds", "200", str(job.pid))

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import select
 import shutil
 import signal
 import subprocess
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from attaching import PLAIN_JOB, assert_ends_well, attach_until, await_words, start_job
-from harness import LEAKLINE, ROOT, assert_finding, wait_until
+from harness import LEAKLINE, PATIENCE, ROOT, assert_finding, read_soon, wait_until
 
 # Each thread trains a model of its own from the same start, again and again.
 BUSY = """
@@ -175,6 +176,71 @@ def test_a_system_call_goes_on_as_if_nothing_had_happened(project, wait):
     result = project.leakline("attach", "--seconds", "0.1", str(job.pid))
     assert (result.status, result.report["steps"]) == (0, 0), result.stderr
     assert_ends_well(project, job, f"{signal.SIGUSR2:d}\n")
+
+
+def test_a_signal_that_comes_meanwhile_wakes_the_job(project, killer):
+    sleeper = """
+        import os, signal, time
+        signal.signal(signal.SIGUSR1, lambda *_: os.write(1, b"woken\\n"))
+        print("under way", flush=True)
+        time.sleep(3600)
+    """
+    job = start_job(project, sleeper)
+    wait_until(lambda: "(sleeping)" in Path(f"/proc/{job.pid}/status").read_text())
+    for request in ("write", "set registers"):
+        meddling = {"LD_PRELOAD": killer, "SIGNAL_AFTER": str(REQUESTS[request]), "DIE_AFTER": "-1"}
+        assert project.leakline("attach", "--seconds", "0.1", str(job.pid), env=meddling).status == 0
+        assert read_soon(job.stdout) == "woken\n"
+
+
+@pytest.mark.parametrize("has_other_thread", [False, True])
+def test_a_write_that_has_to_wait_is_not_cut_short(project, has_other_thread):
+    writer = f"""
+        import os, threading
+        if {has_other_thread}:
+            threading.Thread(target=threading.Event().wait, daemon=True).start()
+        print("under way", flush=True)
+        sys.stdin.readline()
+        assert os.write(1, b"x" * 1_000_000) == 1_000_000
+    """
+    job = start_job(project, writer)
+    print(file=job.stdin, flush=True)
+    assert select.select([job.stdout], [], [], PATIENCE)[0]
+    result = project.leakline("attach", "--seconds", "0.1", str(job.pid))
+    assert (result.status, "middle of a write" in result.stderr) == ((0, False) if has_other_thread else (2, True))
+    assert_ends_well(project, job, "x" * 1_000_000)
+
+
+def test_no_finalizer_of_the_jobs_runs_in_leaklines_thread(project):
+    # The next object that is made sets the collector off.
+    waiting = """
+        import gc, threading
+
+        class Connection:
+            def __del__(self):
+                print(threading.get_ident() == main)
+
+        main = threading.get_ident()
+        print("under way", flush=True)
+        read, collect, is_enabled = sys.stdin.read, gc.collect, gc.isenabled
+        collect()
+        garbage = Connection()
+        garbage.itself = garbage
+        del garbage
+        gc.set_threshold(gc.get_count()[0] + 20)
+        read()
+        collect()
+        print(is_enabled())
+    """
+    job = start_job(project, waiting)
+    assert project.leakline("attach", "--seconds", "0.1", str(job.pid)).status == 0
+    assert_ends_well(project, job, "True\nTrue\n")
+
+
+def test_a_collector_that_was_off_stays_off(project):
+    job = start_job(project, "import gc; gc.disable()", PLAIN_JOB, "print(gc.isenabled())")
+    assert project.leakline("attach", "--seconds", "0.1", str(job.pid)).status == 0
+    assert_ends_well(project, job, "False\n")
 
 
 def test_a_job_that_exits_while_leakline_is_at_work_in_it_keeps_its_status(project):

@@ -17,7 +17,7 @@ pub(crate) struct Interim {
 impl Interim {
     pub(crate) fn of(job: &Job, is_running: bool) -> Self {
         let settings = Settings { skips_peak: true, explains: true, is_running, ..Settings::default() };
-        let report = leakline_diagnose::diagnose(job, &settings, &leakline_check::is_suppressed);
+        let report = crate::judge(job, &settings);
         let is_tentative = is_running && report.verdict == Verdict::Leak && !is_certain(&report, job.has_run_a_model());
         Self { report, is_tentative }
     }

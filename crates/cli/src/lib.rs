@@ -16,6 +16,7 @@ mod metrics;
 mod output;
 mod patches;
 mod precious;
+mod renewals;
 mod run;
 mod stored;
 mod symbols;
@@ -176,7 +177,7 @@ fn ensure_recorded(recording: &Path) -> Result<()> {
 
 fn with_patches(job: &Job, explains: bool) -> Report {
     let settings = Settings { explains, ..Settings::default() };
-    let mut report = leakline_diagnose::diagnose(job, &settings, &leakline_check::is_suppressed);
+    let mut report = judge(job, &settings);
     symbols::attach(&mut report);
     if let Some(invocation) = job.invocation() {
         patches::attach(&mut report, Path::new(&invocation.directory));
@@ -185,5 +186,11 @@ fn with_patches(job: &Job, explains: bool) -> Report {
 }
 
 pub fn diagnose(job: &Job) -> Report {
-    leakline_diagnose::diagnose(job, &Settings::default(), &leakline_check::is_suppressed)
+    judge(job, &Settings::default())
+}
+
+fn judge(job: &Job, settings: &Settings) -> Report {
+    let mut report = leakline_diagnose::diagnose(job, settings, &leakline_check::is_suppressed);
+    renewals::withdraw(&mut report, job);
+    report
 }

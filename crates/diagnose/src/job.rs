@@ -150,7 +150,7 @@ impl Job {
     }
 
     /// Whether it was running before leakline came.
-    pub(crate) fn was_attached_to(&self) -> bool {
+    pub fn was_attached_to(&self) -> bool {
         self.processes.iter().any(|process| process.id.attached)
     }
 

@@ -17,8 +17,15 @@ const BLOCKED_SIGNALS: u64 = !(0b11 << 31);
 /// What the compiler is to expect: the text of a module.
 const PY_FILE_INPUT: u32 = 257;
 
+/// The text's first line, but for its last digit. The new thread writes that.
+const COLLECTED: &str = "collected = ";
+const SYSCALL_LENGTH: u64 = 2;
+/// The places of `rax` and `rip` among the registers to go back with.
+const RESULT_PLACE: u64 = 14;
+const INSTRUCTION_PLACE: u64 = 16;
+
 /// The functions that the detour calls, in the order of its table.
-const FUNCTIONS: [&str; 15] = [
+const FUNCTIONS: [&str; 17] = [
     "__errno_location",
     "pthread_create",
     "pthread_detach",
@@ -34,6 +41,8 @@ const FUNCTIONS: [&str; 15] = [
     "PyErr_Clear",
     "PyGILState_Release",
     "munmap",
+    "PyGC_Disable",
+    "PyGC_Enable",
 ];
 
 pub(crate) struct Functions(Vec<u64>);
@@ -51,13 +60,18 @@ struct Errand {
     /// With the text.
     bytes: u64,
     blocked: u64,
+    /// What to go back with if a signal's handler runs meanwhile. That must end a sleep, as it would have.
+    result_if_signalled: u64,
+    instruction_if_signalled: u64,
+    no_time: [u64; 2],
     /// These two are filled in by the detour.
     mask_before: u64,
     thread: u64,
 }
 
 // The detour begins with the stack pointer at the room for vector registers, `rbx` at the errand, and `r12` at the
-// registers to go back with. The errand is on the stack, so the new thread gets a copy.
+// registers to go back with. The errand is on the stack, so the new thread gets a copy. `r15` counts the signs that a
+// handler has run.
 std::arch::global_asm!(
     ".pushsection .rodata",
     ".macro call_number number",
@@ -67,6 +81,9 @@ std::arch::global_asm!(
     ".globl leakline_detour_start, leakline_detour_end",
     ".hidden leakline_detour_start, leakline_detour_end",
     "leakline_detour_start:",
+    // A thread that slept is set down after this jump, as if that were its call. To repeat the call, the kernel steps back.
+    "    .byte 0xeb, 3",
+    "    inc r15",
     "    cld",
     "    mov eax, {vector_parts}; xor edx, edx; xsave64 [rsp]",
     // The new thread must get none of the program's signals, and starts with this one's mask.
@@ -81,6 +98,13 @@ std::arch::global_asm!(
     "    test eax, eax; jnz 2f",
     "    mov rdi, [rbx + {thread}]; call_number 2", // pthread_detach
     "2:  mov [r13], r14d",
+    // This lets in the signals that have waited, and fails if one had a handler.
+    "    mov eax, {ppoll}; xor edi, edi; xor esi, esi; lea rdx, [rbx + {no_time}]; lea r10, [rbx + {mask_before}]",
+    "    mov r8d, 8; syscall",
+    "    cmp eax, {interrupted}; sete al; or r15b, al; jz 8f",
+    "    mov rax, [rbx + {result_if_signalled}]; mov [r12 + {result}], rax",
+    "    mov rax, [rbx + {instruction_if_signalled}]; mov [r12 + {instruction}], rax",
+    "8:",
     "    mov eax, {sigprocmask}; mov edi, {set_mask}; lea rsi, [rbx + {mask_before}]; xor edx, edx",
     "    mov r10d, 8; syscall",
     "    mov eax, {vector_parts}; xor edx, edx; xrstor64 [rsp]",
@@ -95,13 +119,15 @@ std::arch::global_asm!(
     "    xor edi, edi; mov esi, {lazy}; call_number 4", // dlopen
     "    call_number 5; test eax, eax; jz 5f", // Py_IsInitialized
     "    call_number 6; mov r12d, eax", // PyGILState_Ensure
+    "    call_number 15; add [rbx + {collected}], al; xor r15d, r15d", // PyGC_Disable
     "    lea rdi, [rbx + {text}]; lea rsi, [rip + 7f]; mov edx, {file_input}; call_number 7", // Py_CompileString
     "    mov r13, rax; test rax, rax; jz 4f",
     "    call_number 8; mov r14, rax; test rax, rax; jz 4f", // PyDict_New
     "    mov rdi, r13; mov rsi, r14; mov rdx, r14; call_number 9; mov r15, rax", // PyEval_EvalCode
     "    call_number 12; mov rdi, r14; call_number 10", // PyErr_Clear, PyDict_Clear
     "    mov rdi, r15; call_number 11; mov rdi, r14; call_number 11; mov rdi, r13; call_number 11", // Py_DecRef
-    "4:  call_number 12; mov edi, r12d; call_number 13", // PyErr_Clear, PyGILState_Release
+    "4:  test r15, r15; jnz 9f; test byte ptr [rbx + {collected}], 1; jz 9f; call_number 16", // PyGC_Enable
+    "9:  call_number 12; mov edi, r12d; call_number 13", // PyErr_Clear, PyGILState_Release
     "5:  mov rdi, rbx; mov rsi, [rbx + {bytes}]; call_number 14", // munmap
     "    pop r15; pop r14; pop r13; pop r12; pop rbx",
     "6:  mov eax, 1; ret",
@@ -122,6 +148,14 @@ std::arch::global_asm!(
     bytes = const offset_of!(Errand, bytes),
     blocked = const offset_of!(Errand, blocked),
     mask_before = const offset_of!(Errand, mask_before),
+    ppoll = const libc::SYS_ppoll,
+    interrupted = const -libc::EINTR,
+    no_time = const offset_of!(Errand, no_time),
+    result_if_signalled = const offset_of!(Errand, result_if_signalled),
+    instruction_if_signalled = const offset_of!(Errand, instruction_if_signalled),
+    result = const RESULT_PLACE * WORD,
+    instruction = const INSTRUCTION_PLACE * WORD,
+    collected = const size_of::<Errand>() + COLLECTED.len(),
     thread = const offset_of!(Errand, thread),
     text = const size_of::<Errand>(),
 );
@@ -164,6 +198,9 @@ pub(crate) struct Asleep {
 /// The kernel's own results for a call that is to be made again, and for one that is to go on with the time it has left.
 const RESTART: std::ops::RangeInclusive<i64> = -514..=-512;
 const RESUME: i64 = -516;
+/// The one among them for a call that never slept. `fork` gets it, while it holds all of the allocator's locks.
+const NOT_BEGUN: i64 = -513;
+const INTERRUPTED: i64 = -(libc::EINTR as i64);
 
 /// The call that the kernel would have the thread make as it goes on.
 fn repeated_call(registers: &Registers) -> Option<u64> {
@@ -175,9 +212,9 @@ fn repeated_call(registers: &Registers) -> Option<u64> {
 }
 
 pub(crate) fn asleep(registers: &Registers) -> Option<Asleep> {
-    let (call, was_interrupted) = (registers.orig_rax as i64, registers.rax as i64 == -i64::from(libc::EINTR));
-    (repeated_call(registers).is_some() || (call >= 0 && was_interrupted))
-        .then_some(Asleep { call, second_argument: registers.rsi })
+    let (call, result) = (registers.orig_rax as i64, registers.rax as i64);
+    let was_woken = repeated_call(registers).is_some() && result != NOT_BEGUN;
+    (was_woken || (call >= 0 && result == INTERRUPTED)).then_some(Asleep { call, second_argument: registers.rsi })
 }
 
 /// What sends a thread on the detour: a frame below its stack, and new registers.
@@ -188,12 +225,12 @@ pub(crate) struct Departure {
 }
 
 pub(crate) fn depart(now: &Registers, functions: &Functions, detour: u64, python: &str) -> Departure {
-    const SYSCALL_LENGTH: u64 = 2;
+    let is_repeated = repeated_call(now).is_some();
     let (rax, rip) = repeated_call(now).map_or((now.rax, now.rip), |call| (call, now.rip - SYSCALL_LENGTH));
     let Registers { r15, r14, r13, r12, r11, r10, r9, r8, rdi, rsi, rbp, rbx, rdx, rcx, eflags, .. } = *now;
     let way_back = [r15, r14, r13, r12, r11, r10, r9, r8, rdi, rsi, rbp, rbx, rdx, rcx, rax, eflags, rip];
 
-    let mut text = python.as_bytes().to_vec();
+    let mut text = format!("{COLLECTED}0\n{python}").into_bytes();
     text.resize((text.len() + 1).next_multiple_of(WORD as usize), 0);
     let bytes = (size_of::<Errand>() + text.len()) as u64;
     let text = text.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word));
@@ -205,9 +242,26 @@ pub(crate) fn depart(now: &Registers, functions: &Functions, detour: u64, python
     // `xrstor` wants zeros where `xsave` writes nothing.
     let mut frame = vec![0; errand_at.wrapping_sub(vectors_at).div_ceil(WORD) as usize];
     let frame_address = errand_at.wrapping_sub(frame.len() as u64 * WORD);
-    frame.extend(functions.0.iter().copied().chain([bytes, BLOCKED_SIGNALS, 0, 0]).chain(text).chain(way_back));
-    // With no call's number, the kernel repeats nothing itself.
-    let registers =
-        Registers { rip: detour, rsp: vectors_at, rbx: errand_at, r12: way_back_at, orig_rax: u64::MAX, ..*now };
+    let result_if_signalled = if is_repeated { INTERRUPTED as u64 } else { now.rax };
+    let errand = [bytes, BLOCKED_SIGNALS, result_if_signalled, now.rip, 0, 0, 0, 0];
+    frame.extend(functions.0.iter().copied().chain(errand).chain(text).chain(way_back));
+    let rip = if is_repeated { detour + SYSCALL_LENGTH } else { detour };
+    let registers = Registers { rip, rsp: vectors_at, rbx: errand_at, r12: way_back_at, r15: 0, ..*now };
     Departure { frame_address, frame, registers }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_thread_on_its_way_into_fork_is_not_asleep() {
+        let stopped_in = |call: i64, result: i64| {
+            // SAFETY: the structure has only integers.
+            let blank: Registers = unsafe { std::mem::zeroed() };
+            asleep(&Registers { orig_rax: call as u64, rax: result as u64, ..blank }).is_some()
+        };
+        assert!(stopped_in(libc::SYS_read, -512));
+        assert!(!stopped_in(libc::SYS_clone, NOT_BEGUN));
+    }
 }

@@ -5,6 +5,7 @@
 
 #[expect(unsafe_code, reason = "the detour is machine code")]
 mod arch;
+mod choice;
 mod detour;
 mod elf;
 mod image;
@@ -15,8 +16,9 @@ mod tracee;
 use std::io;
 use std::time::{Duration, Instant};
 
-use procfs::process::{Process, Syscall};
+use procfs::process::Process;
 
+use crate::choice::Choice;
 use crate::detour::Detour;
 use crate::image::Image;
 use crate::tracee::Tracee;
@@ -24,8 +26,6 @@ use crate::tracee::Tracee;
 /// A busy thread is in a fit place at almost any moment, and a sleeping one always or never.
 const PATIENCE: Duration = Duration::from_secs(5);
 const BETWEEN_TRIES: Duration = Duration::from_millis(1);
-/// Other threads are left alone until the main one has been tried this often.
-const TRIES_OF_MAIN_THREAD: usize = 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -42,6 +42,8 @@ pub enum Error {
     Stopped(u32),
     #[error("none of its threads came to a place where it is safe to interrupt, in {} s", PATIENCE.as_secs())]
     NeverSafe,
+    #[error("it is waiting in the middle of a write, which attaching would cut short")]
+    Writing,
     #[error(transparent)]
     Other(io::Error),
 }
@@ -79,14 +81,20 @@ pub fn mapped_files(pid: u32) -> Vec<std::path::PathBuf> {
 }
 
 /// Starts `code` as soon as the process can spare the GIL, and does not wait for that. Its errors are dropped.
+///
+/// The collector is off as it begins, so that none of the program's finalizers runs in the new thread. The variable
+/// `collected` says whether it was on, and `code` must then turn it on again. That is done for it only if it raises.
 pub fn run_python(pid: u32, code: &str) -> Result<(), Error> {
     let deadline = Instant::now() + PATIENCE;
-    for attempt in (0..).take_while(|_| Instant::now() < deadline) {
+    let mut choice = Choice::new(pid);
+    while Instant::now() < deadline {
         // Libraries come and go, and the process may even become another program.
         let image = Image::read(pid).map_err(|error| Error::of(error, pid))?;
         let detour = Detour::plan(&image)?;
-        let others = if attempt < TRIES_OF_MAIN_THREAD || attempt % 2 == 0 { Vec::new() } else { waiting_threads(pid) };
-        let thread = others.get(attempt / 2 % others.len().max(1)).copied().unwrap_or(pid);
+        let Some(thread) = choice.next() else {
+            std::thread::sleep(BETWEEN_TRIES);
+            continue;
+        };
         let try_it = || Tracee::seize(thread)?.stop(deadline)?.map_or(Ok(false), |it| detour.send(&it, code));
         match as_tracer(try_it) {
             Ok(true) => return Ok(()),
@@ -95,7 +103,7 @@ pub fn run_python(pid: u32, code: &str) -> Result<(), Error> {
             _ => std::thread::sleep(BETWEEN_TRIES),
         }
     }
-    Err(Error::NeverSafe)
+    Err(if choice.is_writing() { Error::Writing } else { Error::NeverSafe })
 }
 
 /// A tracee that has not stopped cannot be let go, but the kernel lets go of it when the tracing thread ends.
@@ -109,16 +117,4 @@ fn as_tracer<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result
         std::thread::yield_now();
     }
     result
-}
-
-/// The threads that wait for a condition, which they are prepared to be woken from.
-fn waiting_threads(pid: u32) -> Vec<u32> {
-    let tasks = Process::new(pid as i32).and_then(|process| process.tasks()).into_iter().flatten().flatten();
-    let waits = |call| match call {
-        Syscall::Blocked { syscall_number, argument_registers, .. } => {
-            syscall_number == libc::SYS_futex && detour::waits_for_condition(argument_registers[1])
-        }
-        _ => false,
-    };
-    tasks.filter(|task| task.syscall().is_ok_and(waits)).map(|task| task.tid as u32).collect()
 }

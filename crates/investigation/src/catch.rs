@@ -104,6 +104,14 @@ impl Catcher {
         }
     }
 
+    pub(crate) fn is_tracing(&self) -> bool {
+        self.tracing.is_some()
+    }
+
+    pub(crate) fn has_caught(&self, key: &str) -> bool {
+        self.caught.iter().any(|it| it == key)
+    }
+
     /// A thread starts without a tracer.
     pub(crate) fn trace_new_threads(&self, gil: Gil<'_>) {
         let is_behind = |ledger: &mut Ledger| {

@@ -23,6 +23,8 @@ pub(crate) struct Last {
     pub(crate) summary: Summary,
     /// Whether the next one is to go through the libraries' heaps.
     pub(crate) complete_next: bool,
+    /// Whether there was growth since the census before, and holders account for it.
+    pub(crate) is_explained: bool,
     /// Whether quick ones have been tried again after complete ones. That is done once.
     went_back: bool,
 }
@@ -41,6 +43,6 @@ impl Last {
         } else {
             unexplained > LEAST_UNEXPLAINED.max(growth / 10)
         };
-        Self { moment, summary, complete_next, went_back }
+        Self { moment, summary, complete_next, is_explained: growth > 0 && unexplained <= growth / 10, went_back }
     }
 }

@@ -15,17 +15,12 @@ use crate::catch::Catcher;
 use crate::describe::describe;
 use crate::flight::{Brief, Flight, Landed, never_ran};
 use crate::history::{Last, Moment};
+use crate::hold::{Hold, MOST_HELD_MICROS};
 use crate::leftovers::Search;
 use crate::message::Census;
 use crate::room::Room;
 use crate::threads;
 
-/// While copies are at work, a shorter step is drawn out to this length. A program with fast steps would otherwise be
-/// far along, or dead, before the keeping line could be looked for.
-const HELD_STEP_MICROS: u64 = 100_000;
-/// After this much of that, steps are left as they are. The count starts again at a model's first step, since loading
-/// data may have used it up.
-const MOST_HELD_MICROS: u64 = 3_000_000;
 /// A copy has a processor of its own, if one is free, so only this part of its time counts against the budget.
 const COPY_TIME_SHARE: u64 = 8;
 /// A census asks which objects lie on unshared pages once a forked process has unshared this much.
@@ -53,13 +48,6 @@ struct Running {
     is_catching: bool,
 }
 
-/// When the program was last let go on: the time, and its count of steps.
-#[derive(Clone, Copy)]
-struct Released {
-    micros: u64,
-    ticks: u64,
-}
-
 pub struct Investigator {
     books: &'static Books,
     origins: Origins,
@@ -67,9 +55,7 @@ pub struct Investigator {
     last: Option<Last>,
     running: Option<Running>,
     search: Option<Search>,
-    released: Option<Released>,
-    held_micros: u64,
-    has_seen_a_model: bool,
+    hold: Hold,
     cannot_confine: bool,
     /// Whether the program goes on, so that a line can still be caught.
     goes_on: bool,
@@ -84,9 +70,7 @@ impl Investigator {
             last: None,
             running: None,
             search: None,
-            released: None,
-            held_micros: 0,
-            has_seen_a_model: false,
+            hold: Hold::default(),
             cannot_confine: false,
             goes_on: true,
         }
@@ -95,27 +79,27 @@ impl Investigator {
     /// Does what is due at a safe point.
     pub fn advance(&mut self, gil: Gil<'_>) -> Option<()> {
         self.catcher.studies.interrupt();
-        let (start, ticks) = (micros(), self.books.with(|ledger| ledger.pace.ticks())?);
         self.goes_on = true;
-        if !self.has_seen_a_model && self.books.with(|ledger| ledger.pace.has_run_a_model)? {
-            (self.has_seen_a_model, self.held_micros) = (true, 0);
-        }
+        let start = micros();
         self.catcher.trace_new_threads(gil);
         self.wait(gil, 0);
         self.end_search(0);
+        self.books.with(|ledger| self.hold.note(&ledger.pace))?;
         if self.running.is_none() && self.books.with(|ledger| ledger.pace.wants_investigation())? {
             self.begin(gil);
         }
         // A job that was running already will not be over in a moment.
         let may_hold = self.running.is_some() && !self.books.with(|ledger| ledger.is_attached())?;
-        if may_hold && self.released.is_none_or(|released| released.ticks != ticks) {
-            let (now, step_began) = (micros(), self.released.map_or(start, |released| released.micros));
-            let allowed = MOST_HELD_MICROS.saturating_sub(self.held_micros);
-            self.wait(gil, (step_began + HELD_STEP_MICROS).min(now + allowed));
-            self.held_micros += micros() - now;
-            self.released = Some(Released { micros: micros(), ticks });
+        let is_catching = self.catcher.is_tracing();
+        if may_hold
+            && let Some(deadline) = self.books.with(|ledger| self.hold.begin(&ledger.pace, is_catching, start))?
+        {
+            self.wait(gil, deadline);
+            self.hold.release();
         }
-        self.released.take_if(|_| self.running.is_none());
+        if self.running.is_none() {
+            self.hold.end();
+        }
         Some(())
     }
 
@@ -330,6 +314,8 @@ impl Investigator {
                 describe(census, self.books, &self.origins, &mut record),
                 accounted,
             );
+            let is_caught = record.holders.first().is_some_and(|leader| self.catcher.has_caught(&leader.key));
+            self.hold.has_seen(failure.is_none() && last.is_explained && is_caught);
             if last.complete_next && room.fits_complete_census() && !before.is_some_and(|it| it.moment.complete) {
                 self.books.with(Ledger::hurry);
             }

@@ -7,6 +7,7 @@ mod catch;
 mod describe;
 mod flight;
 mod history;
+mod hold;
 mod investigator;
 mod leftovers;
 mod message;

@@ -7,6 +7,7 @@ use leakline_runtime::arch::PAGE;
 use leakline_runtime::counters::{self, Counter};
 use leakline_runtime::listener::{Allocation, Callers};
 use leakline_runtime::loader::Library;
+use leakline_runtime::sandbox::KnowsTensors;
 use leakline_system::micros;
 
 use crate::deep::DEEP_SAMPLE_INTERVAL;
@@ -17,6 +18,8 @@ use crate::{Epoch, Ledger};
 
 /// glibc always maps a block of this size afresh.
 const HUGE: u64 = 32 << 20;
+/// Leaving a smaller tensor out of a copy costs more than the page faults that it saves.
+const LEAST_LEFT_OUT: u64 = 64 << 10;
 
 #[derive(Clone, Copy)]
 pub struct Block {
@@ -185,5 +188,13 @@ impl Ledger {
     pub fn block(&self, address: usize) -> Option<(Block, Memory)> {
         let &block = self.blocks.get(&address)?;
         Some((block, self.sites.tallies[block.site as usize].memory()))
+    }
+}
+
+impl KnowsTensors for Ledger {
+    fn tensor_data(&self) -> Vec<Range<usize>> {
+        let is_tensor = |block: &Block| self.sites.tallies[block.site as usize].memory() == Memory::Tensor;
+        let large = self.blocks.iter().filter(|(_, block)| block.bytes >= LEAST_LEFT_OUT && is_tensor(block));
+        large.map(|(&address, block)| address..address + block.bytes as usize).collect()
     }
 }

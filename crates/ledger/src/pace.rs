@@ -43,6 +43,8 @@ pub struct Dispatching {
 struct Wish {
     by: LoopId,
     claim: Claim,
+    /// Whether no investigation has seen this growth.
+    is_new: bool,
 }
 
 /// How much of the budget a loop may use.
@@ -79,6 +81,9 @@ pub struct Pace {
     wish: Option<Wish>,
     /// The loop that took the last step.
     stepping: Option<LoopId>,
+    /// When that step began, and how long the one before it took, in microseconds.
+    step_began: u64,
+    pub last_step_length: u64,
     /// Whether any step has run a model.
     pub has_run_a_model: bool,
     pub budget: Budget,
@@ -119,6 +124,8 @@ impl Pace {
             wants: Wants::default(),
             wish: None,
             stepping: None,
+            step_began: micros(),
+            last_step_length: 0,
             has_run_a_model: false,
             budget: Budget { start: micros(), allowance: setup.allowance, share: 400, spent: 0 },
             is_investigating: false,
@@ -161,6 +168,11 @@ impl Pace {
     /// The budget is asked anew, since the wish may have waited for an investigation that has used it up.
     pub fn wants_investigation(&self) -> bool {
         self.wish.is_some_and(|wish| self.allows(wish.claim, micros()))
+    }
+
+    /// Whether the one that is wanted is for new growth, or for memory that is about to run out.
+    pub fn wants_investigation_soon(&self) -> bool {
+        self.wish.is_some_and(|wish| wish.is_new) && self.wants_investigation()
     }
 
     /// Whether one more, as the program ends, could still change the diagnosis of the loop that it was in.
@@ -244,12 +256,14 @@ impl Ledger {
         };
         if !self.is_young() && self.pace.wish.is_none_or(|wish| wish.claim != Claim::Urgent) {
             if due && self.pace.allows(claim, now) {
-                self.pace.wish = Some(Wish { by: id, claim });
+                self.pace.wish = Some(Wish { by: id, claim, is_new: followed.schedule.in_a_row() == 0 });
             } else if self.pace.news && self.is_running_out(now, floor.in_ram()) {
-                self.pace.wish = Some(Wish { by: id, claim: Claim::Urgent });
+                self.pace.wish = Some(Wish { by: id, claim: Claim::Urgent, is_new: true });
             }
         }
-        self.pace.stepping = Some(id);
+        let was_stepping = self.pace.stepping.replace(id) == Some(id);
+        let length = now.saturating_sub(std::mem::replace(&mut self.pace.step_began, now));
+        self.pace.last_step_length = if was_stepping { length } else { 0 };
         self.pace.has_run_a_model |= computes;
         self.pace.followed.insert(id, followed);
         let countable = if computes { self.loops.is_settled(id) } else { !self.sites.natives.has_torch() };

@@ -6,6 +6,7 @@ mod diff;
 mod edit;
 mod place;
 mod remedies;
+mod renewal;
 mod uses;
 mod write;
 
@@ -79,12 +80,20 @@ impl FilePatch {
 
 /// Relative file names in the findings are taken from `root`. Nothing is written.
 pub fn plan(findings: &[Finding], root: &Path) -> Plan {
-    let planned = std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(source::STACK_BYTES);
-        let thread = thread.spawn_scoped(scope, || plan_files(findings, root))?;
+    with_room_to_parse(|| plan_files(findings, root))
+        .unwrap_or_else(|error| Plan { files: Vec::new(), proposals: vec![declined(&error); findings.len()] })
+}
+
+/// The line of the finding's file that starts its holder afresh in each turn of an outer loop, if there is one.
+pub fn renewing_line(finding: &Finding, root: &Path) -> Option<u32> {
+    with_room_to_parse(|| renewal::line(finding, root)).ok()?
+}
+
+fn with_room_to_parse<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(source::STACK_BYTES).spawn_scoped(scope, work)?;
         thread.join().map_err(|_| anyhow!("leakline failed while planning it"))
-    });
-    planned.unwrap_or_else(|error| Plan { files: Vec::new(), proposals: vec![declined(&error); findings.len()] })
+    })
 }
 
 fn declined(error: &anyhow::Error) -> Proposal {

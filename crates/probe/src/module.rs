@@ -14,7 +14,7 @@ use leakline_system::settings::{self, Settings};
 use leakline_system::usage;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
-use pyo3::types::IntoPyDict;
+use pyo3::types::{IntoPyDict, PyDict};
 
 use crate::options::Options;
 use crate::probe::Probe;
@@ -42,25 +42,29 @@ fn start(module: &Bound<'_, PyModule>, folder: Option<PathBuf>) -> PyResult<()> 
 }
 
 /// Does what `leakline attach` asks, given as JSON. An error here is one that the caller is to pass on as the answer.
+///
+/// The collector is off until the last Python object has been made.
 #[pyfunction]
 #[pyo3(pass_module)]
-fn visit(module: &Bound<'_, PyModule>, request: &str) -> PyResult<()> {
+fn visit(module: &Bound<'_, PyModule>, request: &str, resume_collecting: &Bound<'_, PyAny>) -> PyResult<()> {
     let (py, Visit { settings, ticket, beginning }) = (module.py(), serde_json::from_str(request).map_err(failed)?);
     let folder = settings.folder.clone();
     let agree = || attachment::answer(&folder, Answer { ticket, refusal: None });
     os::never_unwound(|| {
-        match beginning {
-            // It may have waited for the GIL for longer than leakline did.
-            Some(_) if !attachment::is_wanted(&folder) => {}
-            Some(beginning) => {
-                let options = Options { is_attached: true, ..prepare(module, settings)? };
-                PROBE.attach(py, &options, beginning).map_err(failed)?;
+        // It may have waited for the GIL for longer than leakline did.
+        let is_wanted = beginning.is_some() && attachment::is_wanted(&folder);
+        let options = is_wanted.then(|| prepare(module, settings)).transpose()?;
+        resume_collecting.call0()?;
+        match (beginning, options) {
+            (Some(_), None) => {}
+            (Some(beginning), Some(options)) => {
+                PROBE.attach(py, &Options { is_attached: true, ..options }, beginning).map_err(failed)?;
                 agree()?;
                 if beginning.holders > 0 {
                     PROBE.record_largest(py, beginning.holders);
                 }
             }
-            None => {
+            (None, _) => {
                 PROBE.wind_up(py, &folder);
                 agree()?;
             }
@@ -75,7 +79,8 @@ fn prepare(module: &Bound<'_, PyModule>, settings: Settings) -> PyResult<Options
     logging::start();
     let py = module.py();
     let (sys, opcode) = (py.import("sys")?, py.import("opcode")?);
-    let opcodes: BTreeMap<String, u16> = opcode.getattr("opmap")?.extract()?;
+    // From Python 3.15 on, it is no `dict`.
+    let opcodes: BTreeMap<String, u16> = py.get_type::<PyDict>().call1((opcode.getattr("opmap")?,))?.extract()?;
     python::examine(py, &Vec::from_iter(opcodes)).map_err(failed)?;
     if !IS_REGISTERED.swap(true, Relaxed) {
         let handlers = [

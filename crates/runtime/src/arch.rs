@@ -4,7 +4,6 @@
 compile_error!("leakline runs only on x86-64");
 
 pub const PAGE: usize = 4096;
-pub(crate) const HUGE_PAGE: usize = 2 << 20;
 /// How many bits an address of the program's has.
 pub(crate) const ADDRESS_BITS: u32 = 47;
 

@@ -70,9 +70,17 @@ pub fn age(pid: u32) -> Option<Duration> {
 pub fn is_forked(pid: u32) -> bool {
     const PF_FORKNOEXEC: u64 = 0x40;
     // The flags are field 9.
-    let flags =
-        || read(format!("/proc/{pid}/stat"))?.rsplit_once(')')?.1.split_whitespace().nth(6)?.parse::<u64>().ok();
-    flags().is_some_and(|flags| flags & PF_FORKNOEXEC != 0)
+    stat_field(pid, 9).is_some_and(|flags| flags & PF_FORKNOEXEC != 0)
+}
+
+/// The address at which its first thread's stack began. None if it has ended, or may not be traced.
+pub fn stack_start(pid: u32) -> Option<u64> {
+    stat_field(pid, 28).filter(|&address| address != 0)
+}
+
+/// By its number in proc(5). The second is a name in brackets, which may hold anything.
+fn stat_field(pid: u32, number: usize) -> Option<u64> {
+    read(format!("/proc/{pid}/stat"))?.rsplit_once(')')?.1.split_whitespace().nth(number - 3)?.parse().ok()
 }
 
 /// The pid that the process knows itself by, which is another in a container.

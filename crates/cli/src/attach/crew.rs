@@ -25,6 +25,8 @@ enum State {
     /// With the ticket of the visit.
     Asked(u32),
     Agreed,
+    /// It has become another program, at about this time, and lost its probe.
+    Replaced(Instant),
     Refused(String),
 }
 
@@ -33,6 +35,8 @@ pub(super) struct Crew<'a> {
     place: &'a Place,
     settings: Settings,
     members: BTreeMap<u32, State>,
+    /// Where each one's stack began when it was last asked. Another program has it elsewhere.
+    stacks: BTreeMap<u32, Option<u64>>,
     tickets: u32,
     /// All that has been answered.
     answers: Vec<u8>,
@@ -53,11 +57,21 @@ pub(super) fn let_come_of_age(root: u32) {
 impl<'a> Crew<'a> {
     pub(super) fn new(root: u32, place: &'a Place, launch: String) -> Self {
         let settings = Settings::new(place.jobs_view.clone(), launch);
-        Self { root, place, settings, members: BTreeMap::new(), tickets: 0, answers: Vec::new() }
+        Self {
+            root,
+            place,
+            settings,
+            members: BTreeMap::new(),
+            stacks: BTreeMap::new(),
+            tickets: 0,
+            answers: Vec::new(),
+        }
     }
 
     /// Starts the probe in each Python process that has not been asked yet.
     pub(super) fn enlist(&mut self) {
+        self.note_replaced();
+        self.members.retain(|_, state| !matches!(state, State::Replaced(time) if time.elapsed() >= LEAST_AGE));
         let mut fresh = candidates(self.root);
         fresh.retain(|pid| !self.members.contains_key(pid));
         let listing = if self.tickets == 0 { largest(&fresh, self.root) } else { BTreeSet::new() };
@@ -67,7 +81,18 @@ impl<'a> Crew<'a> {
         }
     }
 
+    fn note_replaced(&mut self) {
+        self.stacks.retain(|&pid, known| {
+            let Some(now) = process::stack_start(pid) else { return false };
+            if let Some(state) = self.members.get_mut(&pid).filter(|_| *known != Some(now)) {
+                *state = State::Replaced(Instant::now());
+            }
+            *known == Some(now)
+        });
+    }
+
     fn visit(&mut self, pid: u32, beginning: Option<Beginning>) {
+        self.stacks.insert(pid, process::stack_start(pid));
         self.tickets += 1;
         let settings = Settings { main_package: launch::main_package(&process::command(pid)), ..self.settings.clone() };
         let request = serde_json::to_vec(&Visit { settings, ticket: self.tickets, beginning }).unwrap_or_default();
@@ -77,7 +102,7 @@ impl<'a> Crew<'a> {
         let [library, answers] =
             [loaded.as_ref().unwrap_or(&self.place.probe), &answers].map(|it| it.as_os_str().as_bytes());
         let code = format!(
-            "__builtins__ = __import__('builtins')\n{}\nvisit(b'{}', b'{}', b'{}', {})\n",
+            "__builtins__ = __import__('builtins')\n{}\nvisit(b'{}', b'{}', b'{}', {}, collected)\n",
             include_str!("visit.py"),
             library.escape_ascii(),
             request.escape_ascii(),
@@ -119,9 +144,11 @@ impl<'a> Crew<'a> {
     /// Each process that has no probe, with the reason.
     pub(super) fn left_out(&mut self) -> BTreeMap<u32, String> {
         self.read_answers();
+        self.note_replaced();
         let reason = |state: &State| match state {
             State::Agreed => None,
             State::Asked(_) => Some("it did not answer, as when one long call keeps the GIL".to_owned()),
+            State::Replaced(_) => Some("it has just become another program".to_owned()),
             State::Refused(reason) => Some(reason.clone()),
         };
         self.members.iter().filter_map(|(&pid, state)| Some((pid, reason(state)?))).collect()

@@ -1,4 +1,4 @@
-//! The data that a copy of the process is made without: that of large CPU tensors, and pages that have been pinned.
+//! The data that a copy of the process is made without: that of CPU tensors, and pages that have been pinned.
 //!
 //! A copy never reads that data. Sharing a tensor's would make the clone slower, and have the kernel duplicate each page
 //! that the program then writes. Pinned pages it cannot share at all, and would duplicate at once.
@@ -6,52 +6,35 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::arch::{HUGE_PAGE, PAGE};
+use crate::arch::PAGE;
 use crate::lock::Lock;
 
-pub(super) const LEAST_BYTES: usize = 2 * HUGE_PAGE;
 /// Each range that is left out splits a mapping for a moment, and a process may have only some 65,000 of those.
 const MOST_TENSORS: usize = 2048;
 const MOST_PINNED: usize = 8192;
 
 /// The end of each range, by its start.
-#[derive(Default)]
-struct Ranges {
-    tensors: BTreeMap<usize, usize>,
-    pinned: BTreeMap<usize, usize>,
-}
-
-static RANGES: Lock<Ranges> = Lock::new();
-
-pub(super) fn note(data: Range<usize>) {
-    RANGES.with(|ranges| ranges.get_or_insert_default().tensors.insert(data.start, data.end));
-}
-
-#[cold]
-pub(super) fn forget(start: usize) {
-    RANGES.with(|ranges| ranges.as_mut()?.tensors.remove(&start));
-}
+static PINNED: Lock<BTreeMap<usize, usize>> = Lock::new();
 
 pub(super) fn note_pinned(pages: Range<usize>) {
-    RANGES.with(|ranges| ranges.get_or_insert_default().pinned.insert(pages.start, pages.end));
+    PINNED.with(|pinned| pinned.get_or_insert_default().insert(pages.start, pages.end));
 }
 
 pub(super) fn forget_pinned(start: usize) {
-    RANGES.with(|ranges| ranges.as_mut()?.pinned.remove(&start));
+    PINNED.with(|pinned| pinned.as_mut()?.remove(&start));
 }
 
 /// For when frees have gone unseen.
 pub(super) fn forget_all() {
-    RANGES.with(Option::take);
+    PINNED.with(Option::take);
 }
 
 pub(crate) fn has_pinned() -> bool {
-    RANGES.with(|ranges| ranges.as_ref().is_some_and(|it| !it.pinned.is_empty())) == Some(true)
+    PINNED.with(|pinned| pinned.as_ref().is_some_and(|it| !it.is_empty())) == Some(true)
 }
 
-/// The whole pages of that size in each range.
-fn whole_pages(ranges: &BTreeMap<usize, usize>, page: usize) -> impl Iterator<Item = Range<usize>> + Clone {
-    ranges.iter().map(move |(&start, &end)| start.next_multiple_of(page)..end / page * page).filter(|it| !it.is_empty())
+fn whole_pages(bytes: Range<usize>) -> Option<Range<usize>> {
+    Some(bytes.start.next_multiple_of(PAGE)..bytes.end / PAGE * PAGE).filter(|pages| !pages.is_empty())
 }
 
 fn advise(pages: Range<usize>, advice: libc::c_int) -> bool {
@@ -59,15 +42,19 @@ fn advise(pages: Range<usize>, advice: libc::c_int) -> bool {
     unsafe { libc::madvise(pages.start as *mut _, pages.len(), advice) == 0 }
 }
 
-/// Runs `clone`, whose child gets blank pages in place of the data. None of it can be freed meanwhile.
+/// Runs `clone`, whose child gets blank pages in place of the data. None of `tensors` may be freed meanwhile.
 ///
 /// None, and nothing is run, if some pinned pages are neither shared nor can be left out.
-pub(crate) fn leaving_out<R>(is_shared: impl Fn(usize) -> bool, clone: impl FnOnce() -> R) -> Option<R> {
-    RANGES.with(|ranges| {
-        let ranges = ranges.get_or_insert_default();
-        // Whole huge pages only, so that none has to be split.
-        let tensors = whole_pages(&ranges.tensors, HUGE_PAGE).take(MOST_TENSORS);
-        let pinned = whole_pages(&ranges.pinned, PAGE).filter(|pages| !is_shared(pages.start));
+pub(crate) fn leaving_out<R>(
+    mut tensors: Vec<Range<usize>>,
+    is_shared: impl Fn(usize) -> bool,
+    clone: impl FnOnce() -> R,
+) -> Option<R> {
+    tensors.sort_unstable_by_key(|data| std::cmp::Reverse(data.len()));
+    let tensors = tensors.iter().take(MOST_TENSORS).cloned().filter_map(whole_pages);
+    PINNED.with(|pinned| {
+        let pinned = pinned.iter().flatten().filter_map(|(&start, &end)| whole_pages(start..end));
+        let pinned = pinned.filter(|pages| !is_shared(pages.start));
         (pinned.clone().count() <= MOST_PINNED).then_some(())?;
         tensors.clone().for_each(|pages| _ = advise(pages, libc::MADV_WIPEONFORK));
         let result = pinned.clone().all(|pages| advise(pages, libc::MADV_WIPEONFORK)).then(clone);

@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicU8, AtomicUsize};
 use leakline_recording::Memory;
 
 use super::hook::{Hook, Real};
-use super::left_out;
 use crate::arch::entry_with_stack;
 use crate::counters::{self, Counter};
 use crate::listener::{self, Allocation, Callers};
@@ -186,9 +185,6 @@ unsafe fn sample(block: usize, size: usize, counter: &Counter, stack: usize) {
 unsafe fn count_gone(block: Block) {
     // SAFETY: the caller passes a live block.
     let size = unsafe { size_of_block(block) };
-    if size >= left_out::LEAST_BYTES {
-        left_out::forget(block as usize);
-    }
     if !(counters::may_be_tracked(block as usize) && forget(block as usize) == Some(Memory::Tensor)) {
         counters::count_heap(|counter| &counter.freed, size as u64);
     }
@@ -269,11 +265,7 @@ unsafe extern "C" fn free(block: Block) {
         if !mode::is_fast_thread() || counters::may_be_tracked(block as usize) {
             return free_anyhow(block);
         }
-        let size = size_in_header(block);
-        if size >= left_out::LEAST_BYTES {
-            return free_anyhow(block);
-        }
-        counters::add_alone(&counters::FIRST.freed, size as u64);
+        counters::add_alone(&counters::FIRST.freed, size_in_header(block) as u64);
         FREE.get::<unsafe extern "C" fn(Block)>()(block);
     }
 }

@@ -5,7 +5,7 @@ use std::ffi::{c_int, c_void};
 use leakline_recording::{Asker, Memory};
 
 use super::hook::{Hook, Real};
-use super::{cuda, left_out, malloc};
+use super::{cuda, malloc};
 use crate::listener::{self, Allocation, DeviceTotals, Refusal};
 use crate::mode::{self, Mode};
 
@@ -56,9 +56,6 @@ unsafe extern "C" fn allocate_tensor(out: *mut *mut c_void, alignment: usize, si
     if status == 0 && mode::is(Mode::On) {
         // SAFETY: on success `out` was written.
         let address = unsafe { *out } as usize;
-        if size >= left_out::LEAST_BYTES && malloc::knows_sizes() {
-            left_out::note(address..address + size);
-        }
         listener::tell(|it| it.tensor(Allocation { address, bytes: size as u64 }, Memory::Tensor));
     }
     status

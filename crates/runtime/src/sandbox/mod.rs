@@ -21,5 +21,5 @@ mod supervisor;
 pub use failure::Failure;
 pub use inside::{Inside, Ticket};
 pub use pages::Pages;
-pub use start::{Sandbox, start};
+pub use start::{KnowsTensors, Sandbox, start};
 pub use supervisor::{Bounds, Supervisor};

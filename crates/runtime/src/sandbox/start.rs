@@ -1,6 +1,7 @@
 //! The program's side of a sandbox.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
@@ -20,6 +21,11 @@ use crate::{arena, mode, os};
 /// A supervisor that has not let go of the program's descriptors by then is ended.
 const DETACH_DEADLINE: Duration = Duration::from_secs(2);
 
+/// What knows where the data of the large CPU tensors lies. None of it is freed while this is locked.
+pub trait KnowsTensors {
+    fn tensor_data(&self) -> Vec<Range<usize>>;
+}
+
 /// A supervisor that is at work, and sends messages of type `M`. It is ended when this is dropped.
 pub struct Sandbox<M> {
     supervisor: Child,
@@ -32,7 +38,7 @@ pub struct Sandbox<M> {
 ///
 /// `whole` is locked while the copy is made, so that its value is not caught in the middle of a change. The hooks must
 /// be on, so that the copy can be kept from the allocator.
-pub fn start<M: Serialize + DeserializeOwned, T>(
+pub fn start<M: Serialize + DeserializeOwned, T: KnowsTensors>(
     _: Gil<'_>,
     whole: &Lock<T>,
     bounds: Bounds,
@@ -54,7 +60,9 @@ pub fn start<M: Serialize + DeserializeOwned, T>(
         }
         side
     };
-    let cloned = whole.with(|_| left_out::leaving_out(is_shared, clone)).ok_or(Failure::NotStarted)?;
+    let tensors = |whole: &Option<T>| whole.as_ref().map(T::tensor_data).unwrap_or_default();
+    let cloned =
+        whole.with(|whole| left_out::leaving_out(tensors(whole), is_shared, clone)).ok_or(Failure::NotStarted)?;
     let mut supervisor = match cloned.ok_or(Failure::WouldCopyPinned)? {
         None => return Err(Failure::NotStarted),
         // SAFETY: this is a new copy, and its thread holds the GIL.
