@@ -89,3 +89,17 @@ def test_the_fixture_fails_a_leak_with_the_report_and_costs_other_tests_nothing(
     assert "1 failed, 2 passed" in output, output
     assert "FAILED test_model.py::test_leaks" in output
     assert "test_leaks() -> history" in output
+
+
+def test_a_buffer_that_was_full_before_the_block_is_no_leak(project):
+    program = """
+        import collections, leakline
+        ring = collections.deque((torch.randn(16384) for _ in range(1000)), maxlen=1000)
+        with leakline.watch() as watch:
+            for step in range(200):
+                train_step()
+                ring.append(torch.randn(16384))
+        print(watch.report.verdict)
+    """
+    project.write(TRAINING, program)
+    assert project.bare().stdout == "healthy\n"

@@ -9,6 +9,7 @@ import sys
 
 import pytest
 from attaching import PLAIN_JOB, assert_ends_well, attach_until, await_words, start_job
+from gpu import ON_GPU
 from harness import LEAKLINE, OUTPUT_BYTES, TRAINING, assert_finding, wait_until
 from terminal import Terminal
 from test_processes import free_port
@@ -287,6 +288,24 @@ def test_a_process_that_becomes_another_program_is_entered_again(project):
     await_words(attaching, "healthy so far")
     (project.folder / "restart").touch()
     assert_finding(project.finish(attaching).top, holder="kept", line="kept.append", rate=200_000)
+
+
+def test_a_leak_on_a_device_is_told_from_a_ring_that_was_full_before(on_gpu):
+    job = start_job(
+        on_gpu,
+        ON_GPU,
+        """
+        import collections
+        ring, kept = collections.deque((torch.empty(1 << 18) for _ in range(300)), maxlen=300), []
+        for step in steps():
+            ring.append(torch.empty(1 << 18))
+            kept.append(torch.empty(1 << 16))
+        """,
+    )
+    [finding] = on_gpu.leakline("attach", "--seconds", "200", str(job.pid)).report["findings"]
+    assert_finding(finding, holder="kept", line="kept.append", rate=4 << 16)
+    assert (finding["memory"], finding["proven_bytes"] > 0) == ("cuda:0", True)
+    assert_ends_well(on_gpu, job)
 
 
 def test_a_job_that_dies_meanwhile_gets_its_report(project):

@@ -312,3 +312,13 @@ def test_losses_that_differ_only_by_rounding_pass_on_a_device(on_gpu):
     assert on_gpu.run(TRAINING, program).top["kind"] == "graph"
     fixed = on_gpu.bare("-m", "leakline", "fix", "--verify", "--yes")
     assert fixed.status == 0 and "but for rounding" in fixed.stdout + fixed.stderr, fixed.stdout + fixed.stderr
+
+
+def test_a_while_loop_that_starts_the_device_in_its_first_turn_is_seen_to_turn(on_gpu):
+    result = on_gpu.run("""
+        import torch
+        kept = []
+        while str(len(kept)).zfill(4) != "0100":
+            kept.append(torch.empty(1 << 16, device="cuda"))
+    """)
+    assert 90 <= result.report["steps"] <= 100

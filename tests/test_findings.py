@@ -374,3 +374,12 @@ def test_a_short_tee_is_blamed_on_the_iterator_that_is_not_read(project):
             next(live)
     """)
     assert "spare" in result.top["holder"]
+
+
+@pytest.mark.xfail(strict=True, reason="an object that is being built is taken for one that native code holds")
+def test_a_collection_that_is_still_being_built_is_not_blamed_on_native_code(project):
+    result = project.run("""
+        import collections, torch
+        buffer = collections.deque((torch.randn(4096) for _ in range(3000)), maxlen=5000)
+    """)
+    assert "native code" not in result.stderr

@@ -49,7 +49,7 @@ pub(crate) fn residual<'a>(
 ) -> Option<Residual<'a>> {
     let books = Books { tracks, holders, garbage_rate: pile.map_or(0.0, |pile| pile.climb.rate.max(0.0)), space };
     // What was allocated before the probe came has no site, so a full buffer's line seems to grow as it is refilled.
-    let by_sites = books.by_sites().filter(|_| !tracks.process.id.attached);
+    let by_sites = books.by_sites().filter(|_| !tracks.process.id.late);
     let residuals = [by_sites, books.by_floor()].into_iter().flatten().map(|total| books.judge(&total));
     residuals.max_by_key(|residual| residual.assessment.outcome)
 }
@@ -178,7 +178,7 @@ impl<'a> Books<'a, '_> {
     /// Whether the floor does not fall when a block from before the probe is freed. Those of the host and of PyTorch's
     /// device allocators do.
     fn misses_old_blocks(&self) -> bool {
-        self.tracks.process.id.attached && !matches!(self.space, Space::Host | Space::Device(_))
+        self.tracks.process.id.late && !matches!(self.space, Space::Host | Space::Device(_))
     }
 
     /// A block that is freed through a pointer which no hook replaced would look kept, and a mapping may never be

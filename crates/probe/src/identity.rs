@@ -40,6 +40,7 @@ impl Identity {
             directory: std::env::current_dir().unwrap_or_default().to_string_lossy().into_owned(),
             micros,
             attached: options.is_attached,
+            late: options.is_late,
             unix_micros: SystemTime::UNIX_EPOCH.elapsed().ok().map(|time| time.as_micros() as u64),
             host: Some(leakline_system::host_name()),
             ray: (!is_forked && python::scope(gil, ray::is_worker)).then(RayRole::default),

@@ -32,13 +32,14 @@ fn failed(error: impl std::fmt::Display) -> PyErr {
 fn start(module: &Bound<'_, PyModule>, folder: Option<PathBuf>) -> PyResult<()> {
     let parent = std::os::unix::process::parent_id();
     let is_spawned = folder.is_none() && usage::variable(parent, settings::VARIABLE).is_some();
+    let is_late = folder.is_some();
     let settings = match folder {
         Some(folder) => Settings::new(folder, settings::launch_name()),
         None => serde_json::from_str(&std::env::var(settings::VARIABLE).map_err(failed)?).map_err(failed)?,
     };
     // The program's own use comes before a guest's.
     PROBE.dismiss(module.py(), |_| true);
-    PROBE.start(module.py(), Options { is_spawned, ..prepare(module, settings)? }).map_err(failed)
+    PROBE.start(module.py(), Options { is_spawned, is_late, ..prepare(module, settings)? }).map_err(failed)
 }
 
 /// Does what `leakline attach` asks, given as JSON. An error here is one that the caller is to pass on as the answer.
@@ -58,7 +59,9 @@ fn visit(module: &Bound<'_, PyModule>, request: &str, resume_collecting: &Bound<
         match (beginning, options) {
             (Some(_), None) => {}
             (Some(beginning), Some(options)) => {
-                PROBE.attach(py, &Options { is_attached: true, ..options }, beginning).map_err(failed)?;
+                PROBE
+                    .attach(py, &Options { is_attached: true, is_late: true, ..options }, beginning)
+                    .map_err(failed)?;
                 agree()?;
                 if beginning.holders > 0 {
                     PROBE.record_largest(py, beginning.holders);

@@ -18,5 +18,7 @@ pub(crate) struct Options {
     pub(crate) is_spawned: bool,
     /// Whether it is `leakline attach` that records.
     pub(crate) is_attached: bool,
+    /// Whether the program was under way before the probe was.
+    pub(crate) is_late: bool,
     pub(crate) python_version: String,
 }

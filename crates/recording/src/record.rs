@@ -80,8 +80,10 @@ pub struct Process {
     pub world: Option<u32>,
     pub directory: String,
     pub micros: u64,
-    /// Whether it was running before the probe was, and so has memory that no hook saw being allocated.
+    /// Whether `leakline attach` started the probe.
     pub attached: bool,
+    /// Whether it was running before the probe was, and so has memory that no hook saw being allocated.
+    pub late: bool,
     /// The same moment since 1970, which relates the clocks of two hosts.
     pub unix_micros: Option<u64>,
     pub host: Option<String>,

@@ -76,10 +76,6 @@ pub(super) fn choose_sizing(objects: &[Library]) {
     }
 }
 
-pub(super) fn knows_sizes() -> bool {
-    SIZING.load(Relaxed) != UNKNOWN
-}
-
 pub(super) fn is_glibcs() -> bool {
     SIZING.load(Relaxed) == GLIBC_HEADER
 }
