@@ -19,13 +19,12 @@ pub(crate) fn withdraw(report: &mut Report, job: &Job) {
         false
     });
     report.notes.splice(0..0, notes);
-    match report.findings.first() {
-        Some(first) => report.summary.clone_from(&first.title),
-        None => {
-            let holders = holders.join("` and `");
-            (report.verdict, report.cleared) = (Verdict::Inconclusive, None);
-            report.summary = format!("`{holders}` grew while leakline watched, but an outer loop starts it afresh");
-        }
+    if let Some(first) = report.findings.first() {
+        report.summary.clone_from(&first.title);
+    } else {
+        let holders = holders.join("` and `");
+        (report.verdict, report.cleared) = (Verdict::Inconclusive, None);
+        report.summary = format!("`{holders}` grew while leakline watched, but an outer loop starts it afresh");
     }
 }
 

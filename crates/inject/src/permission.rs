@@ -69,7 +69,7 @@ mod tests {
 
     #[test]
     fn yama_gets_the_remedy_that_its_level_and_the_user_allow() {
-        let advice = |yama, is_root| advise(&Facts { yama, is_root, ..Facts::default() });
+        let advice = |yama, is_root| advise(&Facts { is_root, yama, ..Facts::default() });
         assert!(advice(1, false).contains("`sudo`") && advice(1, false).contains("ptrace_scope=0"));
         assert!(advice(2, true).contains("--cap-add SYS_PTRACE") && !advice(2, true).contains("`sudo`"));
         assert!(advice(3, true).contains("rebooted") && !advice(3, true).contains("--cap-add"));
