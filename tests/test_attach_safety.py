@@ -327,9 +327,10 @@ def test_a_job_in_a_container_is_reached_from_the_host(project):
     if not shutil.which("unshare") or subprocess.run([*unshare, "true"], capture_output=True).returncode != 0:
         pytest.skip("namespaces cannot be made here")
     # It has a /tmp of its own, and leakline's package is hidden from it.
-    hide = 'mount -t tmpfs none /tmp && mount -t tmpfs none "$1" && cp train.py /tmp && exec "$2" -S /tmp/train.py'
+    hide = 'mount -t tmpfs none "$1" && mount -t tmpfs none /tmp && cp train.py /tmp && exec "$2" -S /tmp/train.py'
     package = subprocess.check_output([sys.executable, "-c", "import leakline; print(*leakline.__path__, end='')"])
-    job = start_job(project, PLAIN_JOB, command=[*unshare, "sh", "-c", hide, "sh", package, sys.executable])
+    python = os.path.realpath(sys.executable)
+    job = start_job(project, PLAIN_JOB, command=[*unshare, "sh", "-c", hide, "sh", package, python])
     result = attach_until(project, job.pid, "see ")
     assert_finding(result.top, holder="kept", line="kept.append", rate=200_000)
     assert [note["text"] for note in result.report["notes"]] == ["Steps are counted from when leakline attached."]

@@ -25,7 +25,8 @@ def test_the_view_names_a_leak_follows_the_terminals_size_and_ends_with_the_job(
     text = terminal.wait_for(answer, "MiB/step  kept", "kept.append(train_step()", "╭ main process, host", "leave")
     assert "in about" in text.splitlines()[2], text
     assert re.search(r"› main process +host +\d+ MiB", text), text  # noqa: RUF001
-    assert "red" in {cell.fg for cell in terminal.screen.buffer[1].values()}
+    # The emulator gives a colour of the 256 as its digits.
+    assert {"red", "cd0000"} & {cell.fg for cell in terminal.screen.buffer[1].values()}
 
     terminal.resize(50, 14)
     lines = terminal.wait_for(answer, "MiB/step  kept", "main process ", "leave").splitlines()

@@ -82,6 +82,11 @@ impl Ledger {
 
     pub fn mapped(&mut self, pages: Allocation, callers: Callers<'_>) {
         self.add_mapping(pages.address, pages.bytes as usize, self.sites.natives.caller(callers.words()));
+        // What a library's own allocator takes from such a stretch reaches no hook, and so would show no loop.
+        if pages.bytes >= HUGE && self.pace.ticks == 0 && !self.stacks.current.context().importing {
+            self.pace.looks.search();
+            self.ask_for_look();
+        }
     }
 
     fn add_mapping(&mut self, start: usize, size: usize, native: Option<NativeId>) {

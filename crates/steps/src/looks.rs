@@ -65,6 +65,11 @@ impl Looks {
         has_run_out
     }
 
+    /// Asks for a few looks, ever further apart, to find a loop that makes no large block.
+    pub fn search(&mut self) {
+        self.gap = Some(FIRST_GAP);
+    }
+
     pub fn took_one(&mut self) {
         self.saved = self.saved.saturating_sub(1);
         match self.close.checked_sub(1) {
