@@ -85,9 +85,11 @@ fn is_recycled(job: &Job, helper: &Probed, main: &Probed, settings: &Settings) -
 }
 
 /// The helper's steps for each of the main process's. It starts ahead, so the first of its steps are left out.
+/// So are its last, if leakline has left the main process sooner.
 fn pace(helper: &Probed, main: &Probed, window: Window) -> f64 {
     let from = window.from.max(main.main_loop().map_or(0, |it| it.window().from)).min(window.to);
-    let steps = |process: &Probed| process.step_at(window.to) - process.step_at(from);
+    let to = window.to.min(main.stream.end.as_ref().map_or(u64::MAX, |end| end.micros));
+    let steps = |process: &Probed| process.step_at(to) - process.step_at(from);
     if steps(main) >= 2.0 && steps(helper) > 0.0 { steps(helper) / steps(main) } else { 1.0 }
 }
 
