@@ -1,7 +1,9 @@
 //! One process, and its descendants, as `/proc` shows them.
 
+use std::fmt::Display;
 use std::fs;
 use std::ops::Range;
+use std::str::FromStr;
 use std::time::Duration;
 
 use leakline_recording::Resident;
@@ -58,29 +60,43 @@ pub fn command(pid: u32) -> Vec<String> {
 pub fn age(pid: u32) -> Option<Duration> {
     /// `USER_HZ`, which is fixed for all programs.
     const MILLIS_PER_TICK: u64 = 10;
-    let stat = read(format!("/proc/{pid}/stat"))?;
-    // After the name in brackets come the state, which is field 3, and the start, which is field 22.
-    let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
-    fields.next().filter(|&state| state != "Z")?;
-    let began = Duration::from_millis(fields.nth(18)?.parse::<u64>().ok()?.saturating_mul(MILLIS_PER_TICK));
+    let stat = Stat::of(pid)?;
+    stat.field::<char>(Stat::STATE).filter(|&state| state != 'Z')?;
+    let began = Duration::from_millis(stat.field::<u64>(Stat::START_TIME)?.saturating_mul(MILLIS_PER_TICK));
     Some(Duration::from_micros(crate::read_clock(ClockId::Boottime)).saturating_sub(began))
 }
 
 /// Whether it was forked, and has not become another program since.
 pub fn is_forked(pid: u32) -> bool {
     const PF_FORKNOEXEC: u64 = 0x40;
-    // The flags are field 9.
-    stat_field(pid, 9).is_some_and(|flags| flags & PF_FORKNOEXEC != 0)
+    Stat::of(pid).and_then(|stat| stat.field::<u64>(Stat::FLAGS)).is_some_and(|flags| flags & PF_FORKNOEXEC != 0)
 }
 
 /// The address at which its first thread's stack began. None if it has ended, or may not be traced.
 pub fn stack_start(pid: u32) -> Option<u64> {
-    stat_field(pid, 28).filter(|&address| address != 0)
+    Stat::of(pid)?.field(Stat::STACK_START).filter(|&address| address != 0)
 }
 
-/// By its number in proc(5). The second is a name in brackets, which may hold anything.
-fn stat_field(pid: u32, number: usize) -> Option<u64> {
-    read(format!("/proc/{pid}/stat"))?.rsplit_once(')')?.1.split_whitespace().nth(number - 3)?.parse().ok()
+/// The text of a process's `stat` file.
+struct Stat(String);
+
+impl Stat {
+    // The fields' numbers in proc(5).
+    const STATE: usize = 3;
+    const FLAGS: usize = 9;
+    const START_TIME: usize = 22;
+    const STACK_START: usize = 28;
+    const COMMAND_START: usize = 48;
+    const COMMAND_END: usize = 49;
+
+    fn of(process: impl Display) -> Option<Self> {
+        read(format!("/proc/{process}/stat")).map(Self)
+    }
+
+    /// The field before the state is a name in brackets, which may hold anything.
+    fn field<T: FromStr>(&self, number: usize) -> Option<T> {
+        self.0.rsplit_once(')')?.1.split_whitespace().nth(number - Self::STATE)?.parse().ok()
+    }
 }
 
 /// The pid that the process knows itself by, which is another in a container.
@@ -92,10 +108,9 @@ pub fn inner_pid(pid: u32) -> u32 {
 
 /// The addresses of this process's command line, if the kernel tells them.
 pub fn own_command_addresses() -> Option<Range<usize>> {
-    let stat = read("/proc/self/stat")?;
-    // The second field is a name in brackets, which may hold anything. Fields 48 and 49 are wanted.
-    let mut fields = stat.rsplit_once(')')?.1.split_whitespace().skip(45).map(str::parse);
-    Some(fields.next()?.ok()?..fields.next()?.ok()?).filter(|addresses| addresses.start > 0 && !addresses.is_empty())
+    let stat = Stat::of("self")?;
+    Some(stat.field(Stat::COMMAND_START)?..stat.field(Stat::COMMAND_END)?)
+        .filter(|addresses| addresses.start > 0 && !addresses.is_empty())
 }
 
 /// `root` and everything below it, parents first.
