@@ -127,7 +127,7 @@ fn record(
     say(&format!("attached to {} Python {processes}; Ctrl-C reports sooner", units::count(crew.attached() as u64)));
     let start = Instant::now();
     let deadline = Some(start + arguments.seconds.unwrap_or(enough::LONGEST_TIME));
-    let is_done = |_: &Job, report: &Report| {
+    let is_done = |report: &Report| {
         enough::is_sure(report, start.elapsed())
             || (arguments.seconds.is_none() && enough::has_had_its_time(report, start.elapsed()))
     };

@@ -12,7 +12,6 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::Result;
-use leakline_diagnose::Job;
 use leakline_monitor::Interrupt;
 use leakline_recording::folder;
 use leakline_report::Report;
@@ -65,7 +64,7 @@ pub(crate) fn live(arguments: &Arguments) -> Result<i32> {
     crate::ensure_recorded(&arguments.recording)?;
     let interrupt = Interrupt::listen()?;
     let options = Options { interrupt: &interrupt, metrics: &mut metrics, deadline: None };
-    let Ending { reason, mut source } = follow(&arguments.recording, options, |_, _| false)?;
+    let Ending { reason, mut source } = follow(&arguments.recording, options, |_| false)?;
     interrupt.stop_listening()?;
     if reason == Reason::User {
         crate::output::say("stopped following; the job goes on");
@@ -80,16 +79,16 @@ pub(crate) fn live(arguments: &Arguments) -> Result<i32> {
 pub(crate) fn follow(
     recording: &Path,
     Options { interrupt, metrics, deadline }: Options<'_>,
-    mut is_done: impl FnMut(&Job, &Report) -> bool,
+    mut is_done: impl FnMut(&Report) -> bool,
 ) -> Result<Ending> {
     let mut source = Source::latest(recording)?;
     let reader = Reader::start(source.clone())?;
     let mut display = Display::new();
     let mut until_end = || loop {
-        if let Some(Update { job, status, source: latest }) = reader.fresh()? {
+        if let Some(Update { status, source: latest }) = reader.fresh()? {
             source = latest;
             metrics.set(Figures::so_far(&status.interim));
-            match (is_done(&job, &status.interim.report), status.is_running) {
+            match (is_done(&status.interim.report), status.is_running) {
                 (_, false) => return Ok(Reason::JobEnded),
                 (true, _) => return Ok(Reason::Done),
                 _ => display.set(status),

@@ -4,7 +4,6 @@ use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use leakline_diagnose::Job;
 
 use super::source::Source;
 use super::status::Status;
@@ -16,7 +15,6 @@ const SHARE: u32 = 20;
 const MOST_FAILURES: u32 = 3;
 
 pub(super) struct Update {
-    pub(super) job: Job,
     pub(super) status: Status,
     pub(super) source: Source,
 }
@@ -62,5 +60,5 @@ fn read(source: &mut Source) -> Result<Update> {
     let was_written = source.is_being_written();
     let job = source.read()?;
     let status = Status::of(&job, was_written && !job.has_exited());
-    Ok(Update { job, status, source: source.clone() })
+    Ok(Update { status, source: source.clone() })
 }
