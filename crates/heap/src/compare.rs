@@ -9,8 +9,8 @@ use crate::classes::Class;
 use crate::names;
 use crate::program::Object;
 use crate::setting::Setting;
-use crate::summary::{Entry, Summary};
-use crate::tree::{Coverage, Heap, NodeId, Origin, ROOT};
+use crate::summary::{Entry, Summary, Tip};
+use crate::tree::{Coverage, Graph, Heap, NodeId, Origin, ROOT};
 use crate::weight::Weight;
 
 /// A lighter node than this is remembered only as a part of its parent: under the user's variables, and elsewhere.
@@ -46,10 +46,14 @@ pub(crate) fn with(heap: &Heap<'_, impl Object>, setting: &Setting<'_>) -> (Summ
     // What only one of the two censuses walked has not changed.
     let both_complete = setting.complete && setting.previous.is_some_and(|previous| previous.complete);
     changes.retain(|change| both_complete || heap[change.node].user);
-    let graphs = nodes.iter().filter_map(|&node| Some((heap.slot(node)?, heap.payloads.get(&node)?.graph?.sequence)));
+    let tip = |&node: &NodeId| {
+        let payload = heap.payloads.get(&node)?;
+        let Graph { sequence, chain, .. } = payload.graph?;
+        Some((heap.slot(node)?, Tip { sequence, bytes: payload.weight.graph, chain }))
+    };
     (
         Summary {
-            sequences: graphs.collect(),
+            tips: nodes.iter().filter_map(tip).collect(),
             entries,
             suspects: Vec::new(),
             complete: setting.complete,
@@ -257,6 +261,10 @@ fn changes(heap: &Heap<'_, impl Object>, now: &[Entry], nodes: &[NodeId], before
             // The memory is old, and the variable has let go of it: it is the collection that keeps it now.
             _ if let Some(earlier) = matched[at].filter(|_| takes_over[at] && items_added > 0 && is_same(at)) => {
                 Weight { old_storage: 0, old_graph: 0, ..totals[at] }.growth_since(&earlier_totals[earlier])
+            }
+            // The graphs of its new items have taken the place of its old items' among those that were walked.
+            before if heap.lacks_graphs && items_added > 0 && is_same(at) => {
+                weights[at].growth_since(&Weight { graph: 0, ..before })
             }
             before if heir == Some(at) => Weight { old_storage: 0, old_graph: 0, ..weights[at] }.growth_since(&before),
             before => weights[at].growth_since(&before),

@@ -1,5 +1,6 @@
 //! Walks autograd graphs, and charges each node to one of the tensors that lead to it.
 
+use std::collections::BinaryHeap;
 use std::ops::Range;
 
 use leakline_recording::Memory;
@@ -7,12 +8,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::classes::Class;
 use crate::program::{Extent, Object, Saved, Torch};
+use crate::summary::{Chain, Tip};
 use crate::tree::{Graph, NodeId, Payload, THROUGH_GRAPH};
 use crate::walk::Walker;
+use crate::weight::Weight;
 
 /// About what a node costs, with its edges and its metadata.
 const NODE_BYTES: i64 = 800;
-/// Walking this many takes about a second. The proof covers the rest.
+/// Walking this many takes about a second. The newest go first, since growth is among those.
 const MOST_NODES: usize = 150_000;
 
 struct GraphNode<O> {
@@ -22,13 +25,37 @@ struct GraphNode<O> {
     next: Range<usize>,
     /// The lowest sequence number that it leads to.
     oldest: u64,
+    /// Whether it leads to nodes that were not walked.
+    is_cut: bool,
     owner: Option<NodeId>,
+}
+
+/// A tensor with a graph.
+struct Claimant {
+    tensor: NodeId,
+    tip: usize,
+    /// What the census before found in its slot.
+    earlier: Option<Tip>,
+    chain: Option<Chain>,
 }
 
 pub(crate) struct Graphs<O> {
     nodes: Vec<GraphNode<O>>,
     ids: FxHashMap<O, usize>,
     edges: Vec<usize>,
+}
+
+impl<O> GraphNode<O> {
+    /// Whether it was computed from the `earlier` value of its tensor's slot.
+    fn chain_from(&self, earlier: Tip, alive: &FxHashSet<u64>) -> Option<Chain> {
+        if self.sequence == Some(earlier.sequence) {
+            None
+        } else if alive.contains(&earlier.sequence) && self.oldest <= earlier.sequence {
+            Some(Chain::Seen)
+        } else {
+            earlier.chain.filter(|_| self.is_cut && self.oldest > earlier.sequence).map(|_| Chain::Presumed)
+        }
+    }
 }
 
 impl<O: Object> Graphs<O> {
@@ -52,25 +79,25 @@ impl<O: Object> Graphs<O> {
     fn count(&mut self, torch: &dyn Torch<O>, walker: &mut Walker<'_, O>) {
         let first_new = self.nodes.len();
         let tensors = std::mem::take(&mut walker.with_graphs);
-        let mut tips: Vec<(NodeId, usize)> =
+        let tips: Vec<(NodeId, usize)> =
             tensors.into_iter().map(|(tensor, node)| (tensor, self.id(torch, node))).collect();
         self.expand(torch, first_new, walker);
-        let previous = walker.setting.previous;
-        let mark = previous.and_then(|summary| summary.newest_node);
+        let (previous, heap) = (walker.setting.previous, &walker.heap);
         let alive: FxHashSet<u64> = self.nodes.iter().filter_map(|node| node.sequence).collect();
+        let claimant = |(tensor, tip): (NodeId, usize)| {
+            let earlier = previous.zip(heap.slot(tensor)).and_then(|(summary, slot)| summary.tips.get(&slot)).copied();
+            Claimant { tensor, tip, earlier, chain: earlier.and_then(|it| self.nodes[tip].chain_from(it, &alive)) }
+        };
+        let mut claimants: Vec<Claimant> = tips.into_iter().map(claimant).collect();
         // Every tensor of a step leads to a chained graph. The one that carries it over to the next step is the one
         // whose earlier value became part of the chain, and it gets the blame; attributes go before variables.
-        tips.sort_by_cached_key(|&(tensor, tip)| {
-            let heap = &walker.heap;
-            let earlier = previous.zip(heap.slot(tensor)).and_then(|(summary, slot)| summary.sequences.get(&slot));
-            let node = &self.nodes[tip];
-            let carries =
-                earlier.is_some_and(|&old| alive.contains(&old) && node.oldest <= old && node.sequence != Some(old));
+        claimants.sort_by_cached_key(|&Claimant { tensor, tip, chain, .. }| {
             let is_variable = matches!(heap[heap[tensor].parent].class, Class::Heading | Class::Namespace);
-            (!carries, is_variable, std::cmp::Reverse(node.sequence.filter(|_| carries)), tensor)
+            (chain.is_none(), is_variable, std::cmp::Reverse(chain.and(self.nodes[tip].sequence)), tensor)
         });
-        for (tensor, tip) in tips {
-            self.claim(torch, tensor, tip, mark, walker);
+        let mark = previous.and_then(|summary| summary.newest_node);
+        for claimant in claimants {
+            self.claim(torch, &claimant, mark, walker);
         }
     }
 
@@ -82,6 +109,7 @@ impl<O: Object> Graphs<O> {
                 sequence,
                 next: 0..0,
                 oldest: sequence.unwrap_or(u64::MAX),
+                is_cut: false,
                 owner: None,
             });
             self.nodes.len() - 1
@@ -89,41 +117,42 @@ impl<O: Object> Graphs<O> {
     }
 
     fn expand(&mut self, torch: &dyn Torch<O>, first_new: usize, walker: &mut Walker<'_, O>) {
-        let mut at = first_new;
-        while at < self.nodes.len().min(MOST_NODES) {
-            let start = self.edges.len();
+        let mut waiting: BinaryHeap<_> =
+            (first_new..self.nodes.len()).map(|id| (self.nodes[id].sequence, id)).collect();
+        while self.nodes.len() < MOST_NODES
+            && let Some((_, at)) = waiting.pop()
+        {
+            let (first_edge, known) = (self.edges.len(), self.nodes.len());
             for next in torch.inputs(self.nodes[at].object) {
                 let next = self.id(torch, next);
                 self.edges.push(next);
             }
-            self.nodes[at].next = start..self.edges.len();
-            at += 1;
+            self.nodes[at].next = first_edge..self.edges.len();
+            waiting.extend((known..self.nodes.len()).map(|id| (self.nodes[id].sequence, id)));
         }
-        if at < self.nodes.len() && !std::mem::replace(&mut walker.heap.lacks_graphs, true) {
+        // A leaf's node has no inputs to miss.
+        waiting.iter().for_each(|&(sequence, id)| self.nodes[id].is_cut = sequence.is_some());
+        if !waiting.is_empty() && !std::mem::replace(&mut walker.heap.lacks_graphs, true) {
             log::warn!("the census is cut short after {MOST_NODES} autograd nodes");
         }
         // A node's inputs were made before it.
         let mut by_age: Vec<usize> = (first_new..self.nodes.len()).collect();
         by_age.sort_by_key(|&id| self.nodes[id].sequence);
         for id in by_age {
-            let inputs = self.edges[self.nodes[id].next.clone()].iter().map(|&next| self.nodes[next].oldest);
-            self.nodes[id].oldest = inputs.fold(self.nodes[id].oldest, u64::min);
+            for &next in &self.edges[self.nodes[id].next.clone()] {
+                self.nodes[id].oldest = self.nodes[id].oldest.min(self.nodes[next].oldest);
+                self.nodes[id].is_cut |= self.nodes[next].is_cut;
+            }
             walker.heap.newest_node = walker.heap.newest_node.max(self.nodes[id].sequence);
         }
     }
 
-    fn claim(
-        &mut self,
-        torch: &dyn Torch<O>,
-        tensor: NodeId,
-        tip: usize,
-        mark: Option<u64>,
-        walker: &mut Walker<'_, O>,
-    ) {
+    fn claim(&mut self, torch: &dyn Torch<O>, claimant: &Claimant, mark: Option<u64>, walker: &mut Walker<'_, O>) {
+        let &Claimant { tensor, tip, earlier, chain } = claimant;
         let is_old = |sequence: Option<u64>| sequence.zip(mark).is_some_and(|(sequence, mark)| sequence <= mark);
         let mut payload = walker.heap.payloads.remove(&tensor).unwrap_or_else(|| Payload::new(None));
         let (mut waiting, mut count, mut largest) = (vec![tip], 0, 0);
-        let mut met = FxHashSet::default();
+        let (mut met, without_graph) = (FxHashSet::default(), payload.weight);
         while let Some(id) = waiting.pop() {
             let node = &mut self.nodes[id];
             if let Some(owner) = node.owner {
@@ -158,7 +187,14 @@ impl<O: Object> Graphs<O> {
         }
         let tip = &self.nodes[tip];
         payload.chained = !is_old(tip.sequence) && is_old(Some(tip.oldest));
-        payload.graph = Some(Graph { tip: tip.object, sequence: tip.sequence.unwrap_or(0), nodes: count });
+        let (sequence, is_cut) = (tip.sequence.unwrap_or(0), tip.is_cut);
+        payload.graph = Some(Graph { tip: tip.object, sequence, nodes: count, is_cut, chain });
+        // A chain still has all that it had, so the census before weighs the part that the walk did not get to.
+        match chain.zip(earlier).filter(|_| is_cut) {
+            Some((Chain::Seen, earlier)) => payload.weight.add_unwalked_graph(earlier.bytes),
+            Some((Chain::Presumed, earlier)) => payload.weight = Weight { graph: earlier.bytes, ..without_graph },
+            None => {}
+        }
         walker.heap.payloads.insert(tensor, payload);
     }
 }

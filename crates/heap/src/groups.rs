@@ -135,7 +135,8 @@ pub(crate) fn remeasure(
     let Some(previous) = setting.previous else { return Vec::new() };
     let mut remeasured = Vec::new();
     for earlier in previous.suspects.iter().filter(|it| suspects.iter().all(|group| group.key != it.key)) {
-        let was_looked_for = !heap.is_cut && (earlier.user || (setting.complete && previous.complete));
+        let is_in_scope = earlier.user || (setting.complete && previous.complete);
+        let was_looked_for = is_in_scope && !heap.is_cut && !summary.has_not_weighed(earlier);
         let group = groups.iter().find(|group| group.key == earlier.key);
         let mut entries = summary.entries.iter();
         let is_there = group.is_some()

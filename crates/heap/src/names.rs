@@ -213,8 +213,9 @@ pub(crate) fn contents(heap: &Heap<'_, impl Object>, id: NodeId) -> Vec<Link> {
         links.splice(2..links.len() - 1, [Link::Omitted]);
     }
     let graph = heap.payloads.get(&last).filter(|payload| payload.weight.graph > payload.weight.storage() / 8);
-    if let Some((payload, Graph { tip, nodes, .. })) = graph.and_then(|payload| Some((payload, payload.graph?))) {
-        links.push(Link::Graph { tip: tip.kind_name(), nodes });
+    if let Some((payload, Graph { tip, nodes, is_cut, .. })) = graph.and_then(|payload| Some((payload, payload.graph?)))
+    {
+        links.push(Link::Graph { tip: tip.kind_name(), nodes, is_cut });
         if payload.weight.saved > payload.weight.graph / 4 {
             links.push(Link::SavedTensors);
         }

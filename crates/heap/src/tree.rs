@@ -7,6 +7,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::classes::Class;
 use crate::program::{Block, Extent, Frame, Object, Program, SiteId};
+use crate::summary::Chain;
 use crate::weight::Weight;
 
 pub(crate) type NodeId = u32;
@@ -100,6 +101,9 @@ pub(crate) struct Graph<O> {
     pub(crate) sequence: u64,
     /// How many nodes were counted for this tensor.
     pub(crate) nodes: u64,
+    /// Whether it has more, which were not walked.
+    pub(crate) is_cut: bool,
+    pub(crate) chain: Option<Chain>,
 }
 
 /// What a tensor holds beyond its Python object.

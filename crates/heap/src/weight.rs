@@ -49,6 +49,14 @@ impl Weight {
         self.is_cut |= other.is_cut;
     }
 
+    /// Makes up the old part of a graph to the `bytes` that it is known to have.
+    pub(crate) fn add_unwalked_graph(&mut self, bytes: i64) {
+        let unwalked = (bytes - self.old_graph).max(0);
+        self.saved += share(unwalked, self.saved, self.graph);
+        self.graph += unwalked;
+        self.old_graph += unwalked;
+    }
+
     /// Memory that is older than the last census is no growth, even if another holder was charged with it then.
     pub(crate) fn growth_since(&self, before: &Self) -> Self {
         let storage = self.storage() - before.storage().max(self.old_storage);

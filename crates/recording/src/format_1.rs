@@ -201,7 +201,7 @@ fn migrate_link(link: &mut Json) {
         ("grad_fn", Some(detail)) => {
             let (tip, count) = detail.split_once(", ").unwrap_or((detail, ""));
             let nodes = count.split(' ').next().and_then(|it| it.parse().ok()).unwrap_or(0);
-            Link::Graph { tip: tip.to_owned(), nodes }
+            Link::Graph { tip: tip.to_owned(), nodes, is_cut: false }
         }
         (name, Some(detail)) => Link::Object { hop: hops(name).pop(), value: value(detail) },
         (item, None) => Link::Object { hop: None, value: value(item) },

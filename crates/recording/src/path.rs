@@ -182,6 +182,9 @@ pub enum Link {
     Graph {
         tip: String,
         nodes: u64,
+        /// Whether it has more nodes than were counted.
+        #[serde(default)]
+        is_cut: bool,
     },
     SavedTensors,
     WholeStorage,

@@ -1,6 +1,6 @@
 //! Chooses the series that speak for a holder. Censuses weigh it exactly and seldom; the others are read often.
 
-use leakline_recording::HolderKind;
+use leakline_recording::{HolderKind, Investigation};
 
 use crate::shape::{Density, Rise, Sample, Shape};
 use crate::space::Space;
@@ -118,7 +118,9 @@ impl<'a> Case<'a, '_> {
     fn may_vouch_alone(&self, source: Source, rise: Rise) -> bool {
         let later = Window { from: self.last_gain().investigation.micros, ..self.tracks.process.active() };
         let is_its_rise = self.has_much_of(rise) && (source != Source::Floor || self.is_in(rise));
-        is_its_rise && self.tracks.comparisons(later).all(|it| it.micros > later.to)
+        let last_weighed = self.track.intervals.last().map(|it| it.investigation.micros);
+        let has_missed_it = |it: &Investigation| it.partial && Some(it.micros) > last_weighed;
+        is_its_rise && self.tracks.comparisons(later).all(|it| it.micros > later.to || has_missed_it(it))
     }
 
     /// Whether the holder had much of what the series had gained by then. If not, that rises for another holder.

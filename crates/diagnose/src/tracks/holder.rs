@@ -95,6 +95,8 @@ impl Interval<'_> {
         };
         let share = match holder.kind {
             HolderKind::Collection if holder.items > 0 => holder.items_added as f64 / holder.items as f64,
+            // The proof also frees the part of a graph that no census has weighed.
+            _ if self.investigation.partial && holder.graph_growth > 0 => 0.0,
             _ => growth / bytes.max(1.0),
         };
         let freed = self.freed(space).unwrap_or(0.0);

@@ -43,7 +43,10 @@ fn hop(link: &Link) -> Hop {
         }
         Link::Object { hop: None, value } => (value.to_string(), None),
         Link::Omitted => ("...".to_owned(), None),
-        Link::Graph { tip, nodes } => ("grad_fn".to_owned(), Some(format!("{tip}, {}", units::plural(*nodes, "node")))),
+        Link::Graph { tip, nodes, is_cut } => {
+            let bound = if *is_cut { "at least " } else { "" };
+            ("grad_fn".to_owned(), Some(format!("{tip}, {bound}{}", units::plural(*nodes, "node"))))
+        }
         Link::SavedTensors => ("saved tensors".to_owned(), None),
         Link::WholeStorage => ("its whole storage".to_owned(), None),
     };
