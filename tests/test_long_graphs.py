@@ -32,6 +32,7 @@ KEEPERS = {
 def assert_keeper(result, holder, nodes):
     assert_finding(result.top, holder=holder, line=KEEPERS[holder], rate=nodes * NODE_BYTES)
     assert (result.top["kind"], len(result.report["findings"])) == ("graph", 1)
+    assert "not a leak" not in result.stdout + result.stderr
 
 
 @pytest.mark.parametrize(

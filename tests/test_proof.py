@@ -257,6 +257,7 @@ def test_a_million_chained_graph_nodes_are_freed_normally(project):
     assert_finding(result.top, holder="total", line="total = total + weight")
     assert result.top["kind"] == "graph"
     assert result.top["proven_bytes"] > 0
+    assert "not a leak" not in result.stderr
 
 
 def test_with_no_room_for_a_copy_the_program_goes_on(project):

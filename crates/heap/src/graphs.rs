@@ -131,7 +131,9 @@ impl<O: Object> Graphs<O> {
             waiting.extend((known..self.nodes.len()).map(|id| (self.nodes[id].sequence, id)));
         }
         // A leaf's node has no inputs to miss.
-        waiting.iter().for_each(|&(sequence, id)| self.nodes[id].is_cut = sequence.is_some());
+        for &(sequence, id) in &waiting {
+            self.nodes[id].is_cut = sequence.is_some();
+        }
         if !waiting.is_empty() && !std::mem::replace(&mut walker.heap.lacks_graphs, true) {
             log::warn!("the census is cut short after {MOST_NODES} autograd nodes");
         }

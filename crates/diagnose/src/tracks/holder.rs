@@ -52,6 +52,14 @@ impl Interval<'_> {
         !is_native && (replaced || self.holder.is_some_and(|holder| holder.turned_over))
     }
 
+    /// A chain that gains more nodes than a census walks is not weighed. It has not stood still meanwhile, so it is given
+    /// the slower of its paces before and after.
+    fn growth_missed_since(&self, earlier: &Self) -> f64 {
+        let pace = |it: &Self| it.growth.filter(|_| it.holder.is_some_and(|it| it.chained)).unwrap_or(0.0) / it.steps();
+        let missed_steps = if self.investigation.partial { self.from - earlier.to } else { 0.0 };
+        pace(self).min(pace(earlier)).max(0.0) * missed_steps
+    }
+
     /// What the proof freed in a space, with what other holders of the same memory had to release if that is more.
     pub(crate) fn freed(&self, space: Space) -> Option<f64> {
         let proof = self.holder?.proof.as_ref()?;
@@ -122,7 +130,8 @@ impl<'a> HolderTrack<'a> {
     pub(crate) fn weights(&self) -> Vec<Sample> {
         let (first, mut value) = (&self.intervals[0], 0.0);
         let mut series = if first.is_new() { Vec::new() } else { vec![Sample { step: first.from, value }] };
-        for interval in &self.intervals {
+        for (at, interval) in self.intervals.iter().enumerate() {
+            value += self.intervals[..at].last().map_or(0.0, |earlier| interval.growth_missed_since(earlier));
             value = interval.growth.filter(|_| !interval.is_new()).map_or(0.0, |growth| value + growth);
             extend(&mut series, Sample { step: interval.to, value });
         }
