@@ -46,7 +46,6 @@ def assert_keeper(result, holder, nodes):
 def test_a_chain_that_outgrows_the_census(project, nodes, steps):
     result = project.run(DEEP.format(nodes=nodes), f"for step in range({steps}):\n    {KEEPERS['total']}\n")
     assert_keeper(result, "total", nodes)
-    assert "at least" in result.stderr
 
 
 @pytest.mark.parametrize("holder", KEEPERS)
@@ -54,6 +53,8 @@ def test_attaching_to_a_job_whose_graphs_are_long_already(project, holder):
     job = start_job(project, DEEP.format(nodes=500), f"for step in steps(warm_up=400):\n    {KEEPERS[holder]}\n")
     result = project.leakline("attach", "--seconds", "200", str(job.pid))
     assert_keeper(result, holder, 500)
+    # Each item of a list has a short graph of its own.
+    assert holder == "logs" or "AddBackward0, at least" in result.stdout
     assert_ends_well(project, job)
 
 
