@@ -51,6 +51,13 @@ static void map_arena(void) {
     madvise(arena, 1 << 30, MADV_NOHUGEPAGE);
 }
 static PyObject *start(PyObject *self, PyObject *nothing) { map_arena(); Py_RETURN_NONE; }
+static PyObject *start_at_edge(PyObject *self, PyObject *nothing) {
+    size_t page = getpagesize(), left;
+    do left = (size_t)alloca(1) % page; while (left < 16 || left >= 48);
+    arena = mmap(NULL, 1 << 30, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    madvise(arena, 1 << 30, MADV_NOHUGEPAGE);
+    Py_RETURN_NONE;
+}
 static PyObject *read_group(PyObject *self, PyObject *nothing) {
     arena = (char *)memset(arena, 1, 400000) + 400000;
     Py_RETURN_NONE;
@@ -81,7 +88,7 @@ static PyMethodDef methods[] = {
     {"apply", apply, METH_O}, {"start", start, METH_NOARGS}, {"read_group", read_group, METH_NOARGS},
     {"decode", decode, METH_O}, {"chain", chain, METH_O}, {"instantiate", instantiate, METH_NOARGS},
     {"open_reader", open_reader, METH_NOARGS}, {"read_ahead", read_ahead, METH_NOARGS},
-    {"read_now", read_now, METH_NOARGS}, {NULL}};
+    {"read_now", read_now, METH_NOARGS}, {"start_at_edge", start_at_edge, METH_NOARGS}, {NULL}};
 static PyModuleDef module = {PyModuleDef_HEAD_INIT, "fast", NULL, -1, methods};
 PyMODINIT_FUNC PyInit_fast(void) { return PyModule_Create(&module); }
 """
@@ -152,9 +159,10 @@ def test_a_callbacks_result_that_is_never_released_has_the_call_that_asked_for_i
     assert_finding(result.top, holder="native code", line="fast.apply", rate=100_000)
 
 
-def test_an_allocator_of_its_own_has_the_line_that_makes_it_take_more(run):
-    result = run("""
-        fast.start()
+@pytest.mark.parametrize("start", ["start", pytest.param("start_at_edge", id="at a page's edge on the stack")])
+def test_an_allocator_of_its_own_has_the_line_that_makes_it_take_more(run, start):
+    result = run(f"""
+        fast.{start}()
         for step in range(200):
             batch = bytearray(100_000)
             fast.read_group()

@@ -10,6 +10,7 @@ use crate::arch::PAGE;
 use crate::counters::Counter;
 use crate::loader::Library;
 use crate::os::{self, ThreadHandle};
+use crate::peek;
 use crate::python::{Gil, Thread};
 
 /// The top of the native stack of the thread that is in a hook. If the hook's caller is `operator new`, that one's
@@ -29,9 +30,12 @@ impl Callers<'_> {
 
     pub fn words(self) -> impl Iterator<Item = usize> {
         let top = std::ptr::from_ref(self.0) as usize;
-        let in_page = (PAGE - top % PAGE) / size_of::<usize>();
+        let next_page = (top + 1).next_multiple_of(PAGE);
         // SAFETY: these words lie in the same page as a word of this thread's stack.
-        (0..in_page.min(Self::MOST_WORDS)).map(move |word| unsafe { (top as *const usize).add(word).read_volatile() })
+        let read = |address| unsafe { (address as *const usize).read_volatile() };
+        // The stack may end with this page, so the kernel is asked for the rest, if it is wanted.
+        let beyond = std::iter::once_with(move || peek::words::<{ Callers::MOST_WORDS }>(next_page));
+        (top..next_page).step_by(size_of::<usize>()).map(read).chain(beyond.flatten().flatten()).take(Self::MOST_WORDS)
     }
 }
 
