@@ -1,7 +1,9 @@
 """A proof releases the suspect in a copy of the process, where its finalizers run. None of that may reach the world."""
 
+import subprocess
+
 import pytest
-from harness import TRAINING, assert_finding
+from harness import ROOT, TRAINING, assert_finding
 
 BALLAST = 32 << 20
 
@@ -235,6 +237,30 @@ def test_a_finalizer_that_waits_for_a_lock_does_not_cost_the_proof(project, lock
     result = project.run(BUSY_THREADS, item, LEAK)
     assert_finding(result.top, holder="kept", line="kept.append", rate=200_000)
     assert result.top["proven_bytes"] > 1_000_000
+
+
+def test_the_loader_does_not_reach_the_allocator_in_a_copy(project):
+    source, library = ROOT / "tests/native/thread_data.c", project.folder / "thread_data.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-w", "-o", library, source], check=True)
+    result = project.run("""
+        import ctypes, os
+
+        use = ctypes.CDLL("./thread_data.so").use_or_abort_in_allocator
+
+        class Item:
+            def __init__(self):
+                self.data = bytearray(200_000)
+
+            def __del__(self, use=use, getpid=os.getpid, program=os.getpid()):
+                if getpid() != program:
+                    use()
+
+        kept = []
+        for step in range(100):
+            kept.append(Item())
+    """)
+    assert_finding(result.top, holder="kept", line="kept.append", rate=200_000)
+    assert result.top["proven_bytes"], result.top["proof"]
 
 
 def test_a_million_chained_graph_nodes_are_freed_normally(project):

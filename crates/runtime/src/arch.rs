@@ -79,6 +79,12 @@ pub(crate) use entry_that_jumps;
 /// The code of a function that returns zero.
 pub(crate) const RETURN_ZERO: [u8; 3] = [0x31, 0xc0, 0xc3];
 
+/// Code that jumps to `target` from anywhere, and changes no register.
+pub(crate) fn jump_to(target: usize) -> Vec<u8> {
+    const THROUGH_NEXT_WORD: [u8; 6] = [0xff, 0x25, 0, 0, 0, 0];
+    [THROUGH_NEXT_WORD.as_slice(), &target.to_le_bytes()].concat()
+}
+
 /// The address at which a thread goes on when its signal handler returns.
 pub(crate) fn next_instruction(context: &mut libc::ucontext_t) -> &mut i64 {
     &mut context.uc_mcontext.gregs[libc::REG_RIP as usize]

@@ -30,9 +30,9 @@ impl Real {
     }
 }
 
-pub(super) struct Hook {
-    pub(super) real: &'static Real,
-    pub(super) replacement: usize,
+pub(crate) struct Hook {
+    pub(crate) real: &'static Real,
+    pub(crate) replacement: usize,
     /// Which objects get it, by file name.
     pub(super) applies: fn(&str) -> bool,
 }

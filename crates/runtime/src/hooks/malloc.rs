@@ -59,6 +59,12 @@ pub(super) fn stand_in(function: usize) -> Option<usize> {
     hooks().iter().find(|hook| function != 0 && hook.real.address() == function).map(|hook| hook.replacement)
 }
 
+/// Those of glibc's functions that the loader calls by their addresses, with their hooks.
+pub(crate) fn called_by_loader() -> Vec<Hook> {
+    let is_called = |hook: &Hook| [&MALLOC, &CALLOC, &REALLOC, &FREE].iter().any(|&it| std::ptr::eq(it, hook.real));
+    hooks().into_iter().filter(|hook| is_called(hook) && is_glibcs()).collect()
+}
+
 /// How the size of a block is learnt.
 static SIZING: AtomicU8 = AtomicU8::new(UNKNOWN);
 const UNKNOWN: u8 = 0;

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
 
 use crate::arch::{self, PAGE, RETURN_ZERO};
-use crate::hooks::{Driver, ToChange};
+use crate::hooks::{Driver, ToChange, malloc};
 use crate::loader::Library;
 use crate::os;
 
@@ -48,12 +48,32 @@ unsafe fn open_every_lock() {
         libc::pthread_rwlock_unlock as *mut u8,
     ];
     for function in functions {
-        let code = function as usize..function as usize + RETURN_ZERO.len();
-        // SAFETY: the pages are private and stay executable, and the one thread is in none of these functions.
-        unsafe {
-            if protect(code, libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC) {
-                function.copy_from(RETURN_ZERO.as_ptr(), RETURN_ZERO.len());
-            }
+        // SAFETY: the one thread is in none of these functions, and each returns zero when it succeeds.
+        unsafe { overwrite(function as usize, &RETURN_ZERO) };
+    }
+}
+
+/// The loader allocates a library's data for a thread at its first use, and calls `malloc` for that through no slot.
+/// Another thread may have held the allocator's lock, so the functions themselves are made to jump to their hooks.
+///
+/// # Safety
+/// This must be a copy.
+pub(super) unsafe fn bypass_allocator() {
+    for hook in malloc::called_by_loader() {
+        // SAFETY: each of them is longer than the jump, and in a copy a hook never calls the function that it stands for.
+        unsafe { overwrite(hook.real.address(), &arch::jump_to(hook.replacement)) };
+    }
+}
+
+/// Does nothing where the system forbids changing code.
+///
+/// # Safety
+/// `code` must fit in the function and be able to stand for it, and no thread may be running it.
+unsafe fn overwrite(function: usize, code: &[u8]) {
+    // SAFETY: by the caller's promise. The pages are private and stay executable.
+    unsafe {
+        if protect(function..function + code.len(), libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC) {
+            (function as *mut u8).copy_from(code.as_ptr(), code.len());
         }
     }
 }

@@ -10,10 +10,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::child::{self, Child, Side};
-use super::confine;
 use super::failure::Failure;
 use super::inside::Inside;
 use super::mailbox::{Letter, Mailbox, Stage};
+use super::{alone, confine};
 use crate::arch::PAGE;
 use crate::hooks::ToChange;
 use crate::os::{self, SignalsBlocked};
@@ -59,6 +59,8 @@ pub(super) unsafe fn supervise<M>(
     });
     peek::forget_readers();
     fault::guarded(|| {
+        // SAFETY: this is a copy.
+        unsafe { alone::bypass_allocator() };
         // SAFETY: this is a copy.
         unsafe { confine::detach(mailbox.address()) }?;
         mailbox.reach(Stage::Detached);
