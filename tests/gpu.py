@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from harness import build_library
+
 SOURCES = Path(__file__).resolve().parent / "native/cuda"
 MIB = 1 << 20
 
@@ -76,7 +78,7 @@ def build_engine(project):
             assert _native.engine_free(ctypes.c_void_p(address)) == 0
     """
     folder = project.write(source, name="site-packages/engine/__init__.py").parent
-    subprocess.run(["cc", "-shared", "-fPIC", SOURCES / "engine.c", "-o", folder / "libengine.so", "-ldl"], check=True)
+    build_library(SOURCES / "engine.c", folder / "libengine.so", "-ldl")
     return {"PYTHONPATH": str(packages)}
 
 

@@ -92,6 +92,10 @@ def assert_finding(finding, *, holder, line, rate=None):
     assert rate is None or 1 / 1.5 <= finding["bytes_per_step"] / rate <= 1.5, finding
 
 
+def build_library(source, library, *flags):
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source, *flags], check=True)
+
+
 def wait_until(condition):
     deadline = time.monotonic() + PATIENCE
     while not (value := condition()):

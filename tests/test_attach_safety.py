@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from attaching import PLAIN_JOB, assert_ends_well, attach_until, await_words, start_job
-from harness import LEAKLINE, PATIENCE, ROOT, assert_finding, read_soon, wait_until
+from harness import LEAKLINE, PATIENCE, ROOT, assert_finding, build_library, read_soon, wait_until
 
 # Each thread trains a model of its own from the same start, again and again.
 BUSY = """
@@ -118,7 +118,7 @@ def test_the_hooks_are_taken_out_even_if_leakline_is_killed(project, ending):
 @pytest.fixture(scope="module")
 def killer(tmp_path_factory):
     library = tmp_path_factory.mktemp("killer") / "die_in_ptrace.so"
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, ROOT / "tests/native/die_in_ptrace.c"], check=True)
+    build_library(ROOT / "tests/native/die_in_ptrace.c", library)
     return str(library)
 
 

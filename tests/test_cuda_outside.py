@@ -5,7 +5,7 @@ import sys
 import gpu
 import pytest
 from gpu import MIB, ON_GPU, build_engine
-from harness import TRAINING, assert_finding
+from harness import TRAINING, assert_finding, build_library
 
 RUNTIME = """
     import ctypes
@@ -71,8 +71,7 @@ def test_other_look_ups_still_start_from_their_caller(project):
         int has_next(void) { return dlsym(RTLD_NEXT, "cudaMalloc") != 0; }
         int finds_own(void) { return dlsym(RTLD_DEFAULT, "has_next") == has_next; }
     """
-    project.write(source, name="plugin.c")
-    assert project.finish(project.start(["cc", "-shared", "-fPIC", "plugin.c", "-o", "plugin.so"])).status == 0
+    build_library(project.write(source, name="plugin.c"), project.folder / "plugin.so")
     program = """
         import ctypes
         plugin = ctypes.CDLL("./plugin.so")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from gpu import MIB, ON_GPU
-from harness import OUTPUT_BYTES, ROOT, TRAINING, assert_finding
+from harness import OUTPUT_BYTES, ROOT, TRAINING, assert_finding, build_library
 
 KINDS = {"hip": 6, "xpu": 12, "privateuseone": 20}
 CARD = """
@@ -97,7 +97,6 @@ def test_nor_is_one_with_an_allocator_that_was_plugged_in(on_stand_in):
         void* take(size_t bytes) { return next += 1 << 24; }
         void give(void) {}
     """
-    on_stand_in.write(source, name="pool.c")
-    assert on_stand_in.finish(on_stand_in.start(["cc", "-shared", "-fPIC", "pool.c", "-o", "pool.so"])).status == 0
+    build_library(on_stand_in.write(source, name="pool.c"), on_stand_in.folder / "pool.so")
     plug = "torch.cuda.change_current_allocator(torch.cuda.CUDAPluggableAllocator('./pool.so', 'take', 'give'))"
     assert_unseen(on_stand_in.run(ON_GPU, plug, TRAINING, "for step in range(20):\n    train_step()"))

@@ -1,10 +1,9 @@
 """Leaks in native code, on an extension module that is built for the test."""
 
-import subprocess
 import sysconfig
 
 import pytest
-from harness import assert_finding
+from harness import assert_finding, build_library
 
 SOURCE = r"""
 #include <Python.h>
@@ -99,7 +98,7 @@ def run(project):
     source = project.write(SOURCE, name="vendor/fast.c")
     project.write("fast.so,,\n", name="vendor/fast-0.9.dist-info/RECORD")
     include = f"-I{sysconfig.get_path('include')}"
-    subprocess.run(["cc", "-shared", "-fPIC", "-g", include, "-o", source.with_suffix(".so"), source], check=True)
+    build_library(source, source.with_suffix(".so"), "-g", include)
 
     def run(program, is_the_librarys=True):
         result = project.run("import fast\n", program, env={"PYTHONPATH": str(project.folder / "vendor")})

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import ROOT, assert_finding
+from harness import ROOT, assert_finding, build_library
 
 # Ends a program that hangs, and shows where.
 WATCHDOG = """
@@ -36,8 +36,9 @@ def native(tmp_path_factory):
     (folder / "plugins").mkdir()
 
     def build(source, library, *flags):
-        command = ["cc", "-shared", "-fPIC", "-pthread", "-fno-builtin", "-w", "-o", folder / library]
-        subprocess.run([*command, ROOT / "tests/native/hooking" / source, *flags], check=True)
+        build_library(
+            ROOT / "tests/native/hooking" / source, folder / library, "-pthread", "-fno-builtin", "-w", *flags
+        )
 
     build("calls.c", "libcalls.so", "-Wl,-z,relro,-z,now,--enable-new-dtags,-rpath,$ORIGIN/plugins")
     build("plugin.c", "plugins/libplugin.so", "-Wl,-z,lazy")

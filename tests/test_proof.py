@@ -1,9 +1,7 @@
 """A proof releases the suspect in a copy of the process, where its finalizers run. None of that may reach the world."""
 
-import subprocess
-
 import pytest
-from harness import ROOT, TRAINING, assert_finding
+from harness import ROOT, TRAINING, assert_finding, build_library
 
 BALLAST = 32 << 20
 
@@ -240,8 +238,7 @@ def test_a_finalizer_that_waits_for_a_lock_does_not_cost_the_proof(project, lock
 
 
 def test_the_loader_does_not_reach_the_allocator_in_a_copy(project):
-    source, library = ROOT / "tests/native/thread_data.c", project.folder / "thread_data.so"
-    subprocess.run(["cc", "-shared", "-fPIC", "-w", "-o", library, source], check=True)
+    build_library(ROOT / "tests/native/thread_data.c", project.folder / "thread_data.so", "-w")
     result = project.run("""
         import ctypes, os
 
