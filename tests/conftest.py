@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "attaching", "browser", "terminal")
+pytest.register_assert_rewrite("harness", "attaching", "browser", "peaks", "terminal")
 
 import gpu  # noqa: E402
 from harness import Project  # noqa: E402
