@@ -75,7 +75,7 @@ impl<'a> Books<'a, '_> {
             _ => None,
         });
         let course = self.tracks.floor_course(self.space, filled.fold(0.0, f64::max));
-        let (Shape::Growing(rise) | Shape::Levelled(rise)) = course.shape else { return None };
+        let rise = course.shape.rise()?;
         let sites = site_rates(self.tracks, self.tracks.window(course), self.space);
         let may_be_it = |site: &&Site| {
             !self.is_claimed(site) && matches!(self.site_shape(site), Shape::Growing(_) | Shape::TooFew | Shape::Flat)

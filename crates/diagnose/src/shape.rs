@@ -49,11 +49,8 @@ pub(crate) enum Density {
 impl Shape {
     /// `samples` are in the order of their steps, with none twice.
     pub(crate) fn of(samples: &[Sample], density: Density, thresholds: &Thresholds) -> Self {
-        let (least_moves, steady_moves) = match density {
-            Density::Dense => (thresholds.least_moves.ceil() as usize, thresholds.steady_moves as usize),
-            Density::Sparse => (2, 2),
-        };
-        if samples.len() <= least_moves {
+        let classifier = Classifier::new(density, thresholds);
+        if samples.len() <= classifier.least_moves {
             return Self::TooFew;
         }
         let samples = if density == Density::Dense { without_blips(samples) } else { samples.to_vec() };
@@ -64,15 +61,27 @@ impl Shape {
         }
         let is_regular = |rise: Rise| {
             let (span, whole) = (rise.until - rise.since, floor[floor.len() - 1].step - floor[0].step);
-            span >= whole * thresholds.most_of && span >= rise.longest_wait * steady_moves as f64
+            span >= whole * thresholds.most_of && span >= rise.longest_wait * classifier.steady_moves as f64
         };
-        match (Classifier { thresholds, least_moves, steady_moves }).shape(&floor) {
+        match classifier.shape(&floor) {
             shape @ (Self::Growing(rise) | Self::Levelled(rise)) if rise.growth > swing => shape,
             // Under teeth that dwarf it, a leak shows as troughs that rise all along. Those of noise rise only at the end.
             shape @ Self::Growing(rise) if is_regular(rise) => shape,
             _ if swing > 0.0 => Self::Periodic { swing },
             _ => Self::Flat,
         }
+    }
+
+    /// As `of`, for a dense series that rises in bursts: a rise that pauses and goes on is one rise, at its mean pace.
+    pub(crate) fn of_bursts(samples: &[Sample], thresholds: &Thresholds) -> Self {
+        let shape = Self::of(samples, Density::Dense, thresholds);
+        let classifier = Classifier::new(Density::Dense, thresholds);
+        shape.rise().and_then(|_| classifier.resumed(&floor(&without_blips(samples)))).unwrap_or(shape)
+    }
+
+    /// Whether it has stopped or not.
+    pub(crate) fn rise(self) -> Option<Rise> {
+        if let Self::Growing(rise) | Self::Levelled(rise) = self { Some(rise) } else { None }
     }
 
     pub(crate) fn growing(self) -> Option<Rise> {
@@ -150,7 +159,15 @@ fn knee(floor: &[Sample], side: f64) -> Option<Knee> {
     Some(Knee { at, before: slope(first, floor[at]), after: slope(floor[at], last) })
 }
 
-impl Classifier<'_> {
+impl<'a> Classifier<'a> {
+    fn new(density: Density, thresholds: &'a Thresholds) -> Self {
+        let (least_moves, steady_moves) = match density {
+            Density::Dense => (thresholds.least_moves.ceil() as usize, thresholds.steady_moves as usize),
+            Density::Sparse => (2, 2),
+        };
+        Self { thresholds, least_moves, steady_moves }
+    }
+
     /// Where the pace changes, it is the latest pace that counts.
     fn shape(&self, floor: &[Sample]) -> Shape {
         let Thresholds { same_rate, level_share, level_waits, .. } = *self.thresholds;
@@ -175,9 +192,24 @@ impl Classifier<'_> {
             return Shape::Growing(head);
         }
         // What follows a warm-up may be its last fits, but those do not outgrow it.
-        let goes_on = |tail: &Rise| tail.moves >= self.steady_moves || tail.growth > head.growth;
-        let tail = self.shape(&floor[at..]).growing().filter(goes_on);
-        tail.map_or(Shape::Levelled(head), Shape::Growing)
+        match self.shape(&floor[at..]) {
+            shape @ Shape::Growing(tail) if tail.moves >= self.steady_moves => shape,
+            shape @ (Shape::Growing(tail) | Shape::Levelled(tail)) if tail.growth > head.growth => shape,
+            _ => Shape::Levelled(head),
+        }
+    }
+
+    /// The shape of the whole rise, if the floor slowed and later went on.
+    fn resumed(&self, floor: &[Sample]) -> Option<Shape> {
+        let Thresholds { same_rate, level_share, .. } = *self.thresholds;
+        let at = knee(&self.without_one_offs(floor), 1.0)?.at;
+        let (head, tail) = (self.rise(&floor[..=at])?, self.shape(&floor[at..]).rise()?);
+        // A few slow moves are the last fits of a warm-up, and a far steeper rise is growth of its own.
+        let goes_on = tail.moves >= self.steady_moves || tail.rate * same_rate >= head.rate;
+        (goes_on && tail.rate <= same_rate * head.rate).then_some(())?;
+        let (whole, end) = (self.rise(floor)?, floor[floor.len() - 1].step);
+        let has_stopped = end - whole.until >= level_share * (end - whole.since);
+        Some(if has_stopped { Shape::Levelled(whole) } else { Shape::Growing(whole) })
     }
 
     /// The floor from zero on, with the few moves that are far larger and steeper than the rest cut down to those.

@@ -7,6 +7,7 @@ use leakline_runtime::hooks::{malloc, pymalloc};
 use leakline_runtime::os::resident_bytes;
 use leakline_runtime::python::Thread;
 use leakline_runtime::sandbox::Pages;
+use leakline_steps::gauging::Gauging;
 use leakline_steps::schedule::Budget;
 use leakline_system::{micros, process, thread_micros};
 
@@ -50,13 +51,16 @@ impl Gauges {
         self.budget.allowance = LEAST_ALLOWANCE;
     }
 
-    /// The turn after `turn` at which the next reading is due.
-    pub(super) fn next_turn(&self, turn: u64) -> u64 {
-        turn + 1 + turn / if self.forked { 6 } else { 16 }
+    /// The usual gap between two readings is one part in this many of a loop's turns so far.
+    pub(super) fn gap_parts(&self) -> u64 {
+        if self.forked { 6 } else { 16 }
     }
 
-    /// `by_steps` says that enough steps have passed. Otherwise time must: more of it, as the run gets longer.
-    pub(super) fn are_due(&self, now: u64, by_steps: bool) -> bool {
+    /// Enough turns must have passed, or else enough time: more of it, as the run gets longer.
+    pub(super) fn are_due(&self, now: u64, turn: u64, gauging: &Gauging) -> bool {
+        // Half of the budget is kept for the usual readings.
+        let may_hurry = || Budget { spent: 2 * self.budget.spent, ..self.budget }.allows(now);
+        let by_steps = gauging.is_due(turn, may_hurry);
         let by_time = now - self.last >= (2 * SECOND).max((now - self.budget.start) / 200);
         (by_steps || by_time) && self.budget.allows(now)
     }

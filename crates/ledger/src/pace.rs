@@ -5,6 +5,7 @@ use leakline_runtime::hooks;
 use leakline_runtime::os::{self, ThreadHandle};
 use leakline_steps::climbs::Climbs;
 use leakline_steps::countdown::Turns;
+use leakline_steps::gauging::{Gauging, Reading};
 use leakline_steps::looks::Looks;
 use leakline_steps::loops::{LoopId, MANUAL, THREADS};
 use leakline_steps::schedule::{Budget, Schedule};
@@ -66,7 +67,7 @@ pub(crate) struct Followed {
     /// What the recording says of the loop's role.
     pub(crate) recorded: Option<Loop>,
     pub(crate) turns: Turns,
-    next_gauge: u64,
+    gauging: Gauging,
 }
 
 /// When the main thread took its last step, and how long that took, in microseconds.
@@ -227,12 +228,14 @@ impl Ledger {
         self.pace.looks.turn(ticks, computes, now);
         self.ask_for_look();
         let mut followed = self.pace.followed.remove(&id).unwrap_or_default();
-        if !self.is_silent() && self.gauges.are_due(now, ticks >= followed.next_gauge) {
-            followed.next_gauge = self.gauges.next_turn(ticks);
-            if let Some(resident) = self.gauge(now, false) {
-                let private = resident.anonymous - resident.inherited.unwrap_or(0);
-                followed.schedule.gauge(private as i64, (resident.threads + resident.descriptors) as i64);
-            }
+        if !self.is_silent() && self.gauges.are_due(now, ticks, &followed.gauging) {
+            let reading = self.gauge(now, false).map(|resident| {
+                let private = (resident.anonymous - resident.inherited.unwrap_or(0)) as i64;
+                let resources = (resident.threads + resident.descriptors) as i64;
+                followed.schedule.gauge(private, resources);
+                Reading { beyond_live: private - floor.host(), resources }
+            });
+            followed.gauging.took(ticks, reading, self.gauges.gap_parts());
         }
         // A device may be started, or have its limit set, at any time.
         let may_have_device =

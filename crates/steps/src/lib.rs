@@ -5,6 +5,7 @@ pub mod classify;
 pub mod climbs;
 pub mod closeups;
 pub mod countdown;
+pub mod gauging;
 pub mod looks;
 pub mod loops;
 pub mod schedule;

@@ -8,7 +8,7 @@ pub(crate) const LEAST_GROWTH: i64 = 48 << 10;
 pub(crate) const LEAST_PER_STEP: i64 = 400;
 /// Resident memory wanders, so it must grow by far more than live bytes to count.
 const LEAST_RESIDENT_GROWTH: i64 = 6 << 20;
-const LEAST_RESIDENT_PER_STEP: i64 = 128 << 10;
+pub(crate) const LEAST_RESIDENT_PER_STEP: i64 = 128 << 10;
 const LEAST_RESOURCES: i64 = 8;
 /// The first steps allocate gradients, optimizer state and caches.
 const WARM_UP: u64 = 2;

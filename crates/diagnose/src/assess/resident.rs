@@ -4,7 +4,7 @@ use leakline_recording::{Caught, Gauge, HolderKind, Investigation, Site};
 
 use super::holder::Judged;
 use super::{Assessment, Reason, Rule, Source};
-use crate::shape::{Rise, Shape};
+use crate::shape::Rise;
 use crate::space::Space;
 use crate::step_loop::Window;
 use crate::tracks::{Course, HolderTrack, Tracks};
@@ -27,6 +27,8 @@ pub(crate) struct Drift<'a> {
     pub(crate) part: Part<'a>,
     pub(crate) rise: Rise,
     pub(crate) window: Window,
+    /// All of the loop that it came in.
+    whole_loop: Option<Window>,
     pub(crate) assessment: Assessment,
 }
 
@@ -37,15 +39,22 @@ struct Risen<'a> {
 }
 
 fn risen<'a>(tracks: &Tracks<'a>, value: impl Fn(&Gauge) -> Option<f64>) -> Option<Risen<'a>> {
-    let course = tracks.gauge_course(value);
-    let (Shape::Growing(rise) | Shape::Levelled(rise)) = course.shape else { return None };
+    risen_in(tracks, tracks.gauge_course(value))
+}
+
+fn risen_in<'a>(tracks: &Tracks<'a>, course: Course<'a>) -> Option<Risen<'a>> {
+    let rise = course.shape.rise()?;
     Some(Risen { course, rise, window: tracks.window(course) })
 }
 
 impl Risen<'_> {
     fn small_if(&self, tracks: &Tracks<'_>, least_rate: f64, least_growth: f64) -> Option<Reason> {
-        let is_fitful = (self.rise.moves as f64) < tracks.thresholds.steady_moves;
-        (is_fitful || self.rise.rate < least_rate || self.rise.growth < least_growth).then(|| self.reason(Rule::Small))
+        if self.rise.rate < least_rate || self.rise.growth < least_growth {
+            return Some(self.reason(Rule::Small));
+        }
+        // A few jumps make no leak, but large ones leave a doubt.
+        let fitful = if self.rise.growth < tracks.thresholds.least_drift { Rule::Small } else { Rule::NoCause };
+        ((self.rise.moves as f64) < tracks.thresholds.steady_moves).then(|| self.reason(fitful))
     }
 
     fn reason(&self, rule: Rule) -> Reason {
@@ -63,7 +72,8 @@ impl Risen<'_> {
             super::by_its_loop(tracks, self.course, self.rise.growth),
         ];
         let assessment = Assessment::of(common.into_iter().chain(reasons), tracks.settings);
-        Drift { part, rise: self.rise, window: self.window, assessment }
+        let whole_loop = self.course.stage.map(|stage| stage.step_loop.window());
+        Drift { part, rise: self.rise, window: self.window, whole_loop, assessment }
     }
 }
 
@@ -78,10 +88,26 @@ pub(crate) fn judge<'a>(tracks: &'a Tracks<'a>, holders: &'a [Judged<'a>], live_
     all.into_iter().flatten().collect()
 }
 
+fn beyond_live(gauge: &Gauge) -> f64 {
+    gauge.resident.anonymous as f64 - gauge.live.host() as f64
+}
+
+fn free_in_heap(gauge: &Gauge) -> Option<f64> {
+    Some(gauge.malloc?.1 as f64)
+}
+
+/// How much more freed memory is resident at the end of a drift's loop than at its start. A drift may be only a part.
+pub(crate) fn freed_in_all(tracks: &Tracks<'_>, drift: &Drift<'_>) -> Option<f64> {
+    let window = drift.whole_loop?;
+    let resident = tracks.gauge_change(window, |gauge| Some(beyond_live(gauge)))?;
+    Some(resident.min(tracks.gauge_change(window, free_in_heap)?))
+}
+
 fn fragments<'a>(tracks: &Tracks<'a>, holders: &'a [Judged<'a>], live_rate: f64) -> Option<Drift<'a>> {
     let thresholds = tracks.thresholds;
-    let risen = risen(tracks, |gauge| Some(gauge.resident.anonymous as f64 - gauge.live.host() as f64))?;
-    let freed = tracks.gauge_change(risen.window, |gauge| Some(gauge.malloc?.1 as f64))?;
+    // It is chance where a small block lands, so the growth may pause for many steps and then go on.
+    let risen = risen_in(tracks, tracks.bursts_course(|gauge| Some(beyond_live(gauge))))?;
+    let freed = tracks.gauge_change(risen.window, free_in_heap)?;
     (freed >= risen.rise.growth * thresholds.most_of).then_some(())?;
     // Python's own small objects lie in arenas of their own, and pin nothing in malloc's heap.
     let pins = |it: &&Judged<'_>| {

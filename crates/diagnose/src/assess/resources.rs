@@ -5,7 +5,6 @@ use leakline_recording::{Gauge, HolderKind};
 use super::holder::Judged;
 use super::{Assessment, Reason, Rule, Source};
 use crate::facts;
-use crate::shape::Shape;
 use crate::step_loop::Window;
 use crate::tracks::Tracks;
 
@@ -25,7 +24,7 @@ pub(crate) fn judge<'a>(tracks: &Tracks<'_>, holders: &'a [Judged<'a>], source: 
     let count =
         |gauge: &Gauge| Some(if of_threads { gauge.resident.threads } else { gauge.resident.descriptors } as f64);
     let course = tracks.gauge_course(count);
-    let (Shape::Growing(rise) | Shape::Levelled(rise)) = course.shape else { return None };
+    let rise = course.shape.rise()?;
     let is_in_step = |it: &&Judged<'_>| match it.track.holder.kind {
         HolderKind::Threads => of_threads,
         HolderKind::Collection => {

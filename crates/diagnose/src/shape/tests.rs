@@ -1,8 +1,15 @@
 use super::*;
 
-fn at(steps: impl Iterator<Item = i32>, mut value: impl FnMut(i32) -> i32) -> Shape {
-    let samples: Vec<_> = steps.map(|step| Sample { step: step.into(), value: value(step).into() }).collect();
-    Shape::of(&samples, Density::Dense, &Thresholds::default())
+fn samples(steps: impl Iterator<Item = i32>, mut value: impl FnMut(i32) -> i32) -> Vec<Sample> {
+    steps.map(|step| Sample { step: step.into(), value: value(step).into() }).collect()
+}
+
+fn at(steps: impl Iterator<Item = i32>, value: impl FnMut(i32) -> i32) -> Shape {
+    Shape::of(&samples(steps, value), Density::Dense, &Thresholds::default())
+}
+
+fn bursts(value: impl FnMut(i32) -> i32) -> Shape {
+    Shape::of_bursts(&samples(0..120, value), &Thresholds::default())
 }
 
 /// The rate of a rise that goes on to the end, if it is more than a list of floats would give.
@@ -79,4 +86,29 @@ fn a_few_late_stairs_that_outgrow_the_first_rise_are_growth() {
     let samples: Vec<Sample> = steps.into_iter().zip(sizes).map(sample).collect();
     let shape = Shape::of(&samples, Density::Dense, &Thresholds::default());
     assert!(shape.growing().is_some_and(|rise| rise.growth > 100.0), "{shape:?}");
+}
+
+#[test]
+fn a_second_and_larger_rise_is_the_one_that_has_levelled() {
+    let shape = at(0..400, |step| (step.min(10) * 3 + step.clamp(250, 290) - 250) * 450_000);
+    assert!(matches!(shape, Shape::Levelled(rise) if rise.until as i32 == 290), "{shape:?}");
+}
+
+#[test]
+fn bursts_are_one_rise_until_they_have_stopped_for_long() {
+    let again = |from, to| bursts(|step| (step.min(30) + step.clamp(from, to) - from) * 1000);
+    assert_eq!(again(114, 119).growing().map(|rise| rise.growth), Some(35_000.0));
+    assert_eq!(again(80, 100).growing().map(|rise| rise.growth), Some(50_000.0));
+    assert!(matches!(again(60, 70), Shape::Levelled(rise) if rise.growth as i32 == 40_000));
+    let slower = bursts(|step| step.min(10) * 6000 + (step - 70).max(0) * 1000);
+    assert_eq!(slower.growing().map(|rise| rise.growth), Some(109_000.0));
+}
+
+#[test]
+fn a_warm_up_is_no_burst_of_what_follows_it() {
+    let warm_up = |step: i32| step.min(10) * 1_000_000;
+    assert!(matches!(bursts(|step| warm_up(step) + step * 1000), Shape::Levelled(_)));
+    assert!(matches!(bursts(|step| warm_up(step) + (step - 90).max(0) / 8 * 500_000), Shape::Levelled(_)));
+    let steep = bursts(|step| warm_up(step) + (step - 110).max(0) * 9_000_000);
+    assert_eq!(steep.growing().map(|rise| rise.rate.round()), Some(9e6));
 }

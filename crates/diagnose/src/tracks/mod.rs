@@ -132,16 +132,23 @@ impl<'a> Tracks<'a> {
 
     /// Of one of the slower readings. `value` gives None where that was not read.
     pub(crate) fn gauge_course(&self, value: impl Fn(&Gauge) -> Option<f64>) -> Course<'a> {
-        self.telling(|step_loop| {
-            let mut series = Vec::new();
-            for gauge in self.process.gauges(step_loop.window()) {
-                let step = self.process.step_at(gauge.micros);
-                if let Some(value) = value(gauge) {
-                    extend(&mut series, Sample { step, value });
-                }
+        self.telling(|step_loop| Shape::of(&self.gauge_series(step_loop, &value), Density::Dense, self.thresholds))
+    }
+
+    /// The same, of one that rises in bursts.
+    pub(crate) fn bursts_course(&self, value: impl Fn(&Gauge) -> Option<f64>) -> Course<'a> {
+        self.telling(|step_loop| Shape::of_bursts(&self.gauge_series(step_loop, &value), self.thresholds))
+    }
+
+    fn gauge_series(&self, step_loop: &StepLoop, value: impl Fn(&Gauge) -> Option<f64>) -> Vec<Sample> {
+        let mut series = Vec::new();
+        for gauge in self.process.gauges(step_loop.window()) {
+            let step = self.process.step_at(gauge.micros);
+            if let Some(value) = value(gauge) {
+                extend(&mut series, Sample { step, value });
             }
-            Shape::of(&series, Density::Dense, self.thresholds)
-        })
+        }
+        series
     }
 
     /// How much one of the slower readings changed over a time.

@@ -5,7 +5,7 @@ use leakline_report::{Note, units};
 
 use super::{bytes, memory};
 use crate::assess::holder::Judged;
-use crate::assess::resident::{Drift, Part};
+use crate::assess::resident::{self, Drift, Part};
 use crate::assess::{Outcome, Rule};
 use crate::blame::{self, Line};
 use crate::books::Residual;
@@ -43,16 +43,23 @@ pub(crate) fn of(
             format!("{what} grew by {grown} and has been level since: not a leak."),
         ));
     }
-    for drift in drifts.iter().filter(|it| {
-        matches!(it.part, Part::Fragments(_) | Part::Unused(_)) && it.assessment.outcome == Outcome::Bounded
-    }) {
-        let text = format!(
-            "{} was freed but is kept by malloc for reuse. It counts as used in `top`, and is not a leak.",
-            bytes(drift.rise.growth)
-        );
-        remarks.push(remark(Topic::FreedMemory, text));
-    }
+    remarks.extend(drifts.iter().find_map(|it| about_freed(tracks, it)).map(|text| remark(Topic::FreedMemory, text)));
     remarks
+}
+
+fn about_freed(tracks: &Tracks<'_>, drift: &Drift<'_>) -> Option<String> {
+    let is_freed = matches!(drift.part, Part::Fragments(_) | Part::Unused(_));
+    (is_freed && matches!(drift.assessment.outcome, Outcome::Bounded | Outcome::Negligible)).then_some(())?;
+    let freed = resident::freed_in_all(tracks, drift).filter(|&freed| freed >= tracks.thresholds.large_growth)?;
+    let outlook = if drift.assessment.has(Rule::Levels) || drift.assessment.has(Rule::Reusable) {
+        "is not a leak"
+    } else {
+        "may still be growing, by too little so far to call a leak"
+    };
+    Some(format!(
+        "{} was freed but is kept by malloc for reuse. It counts as used in `top`, and {outlook}.",
+        bytes(freed)
+    ))
 }
 
 fn about_holder(tracks: &Tracks<'_>, judged: &Judged<'_>) -> Option<Remark> {
@@ -102,9 +109,12 @@ pub(crate) fn residual_doubt(process: &Probed, residual: &Residual<'_>) -> Strin
 pub(crate) fn drift_doubt(drift: &Drift<'_>) -> String {
     let (grown, rate) = (bytes(drift.rise.growth), bytes(drift.rise.rate));
     match drift.part {
-        Part::Fragments(_) => format!(
+        Part::Fragments(_) | Part::Unused(_) => format!(
             "memory that was freed but is kept by malloc grew by {grown}, at {rate} per step, and had not stopped"
         ),
+        Part::Copied(_) => {
+            format!("the pages that a forked process copied from its parent grew by {grown}, in a few jumps")
+        }
         _ => format!(
             "resident memory grew by {grown}, at {rate} per step, outside every allocator that leakline follows"
         ),
