@@ -39,7 +39,22 @@ pub fn budgets(folder: &Path) -> Result<Budgets> {
     Ok(Budgets { max_peak: table.max_peak.map(text), max_growth: table.max_growth.map(text) })
 }
 
+/// What becomes of a leak that is only likely.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Likely {
+    Hidden,
+    Shown,
+    /// It counts as a finding.
+    Selected,
+}
+
+/// It stands among the rules' names in `select` and `ignore`.
+fn is_likely(name: &str) -> bool {
+    name.trim().eq_ignore_ascii_case("likely")
+}
+
 pub(crate) struct Config {
+    pub(crate) likely: Likely,
     pub(crate) rules: Vec<&'static Rule>,
     exclude: Gitignore,
 }
@@ -47,7 +62,7 @@ pub(crate) struct Config {
 impl Config {
     pub(crate) fn for_path(path: &Path, options: &Options) -> Result<Self> {
         let (folder, table) = nearest_table(path)?.unwrap_or((path, Table::default()));
-        for name in table.select.iter().flatten().chain(&table.ignore) {
+        for name in table.select.iter().flatten().chain(&table.ignore).filter(|name| !is_likely(name)) {
             rules::matching(name).with_context(|| unusable(folder))?;
         }
         Self::new(folder, &table, options)
@@ -55,22 +70,34 @@ impl Config {
 
     fn new(folder: &Path, table: &Table, options: &Options) -> Result<Self> {
         let expand = |names: &[String]| -> Result<Vec<&str>> {
-            let groups = names.iter().map(|name| rules::matching(name)).collect::<Result<Vec<_>>>()?;
+            let groups = names
+                .iter()
+                .filter(|name| !is_likely(name))
+                .map(|name| rules::matching(name))
+                .collect::<Result<Vec<_>>>()?;
             Ok(groups.into_iter().flatten().map(|rule| rule.name).collect())
         };
         // As in ruff, `--select` starts afresh, so it also overrides the file's `ignore`.
-        let (selected, mut ignored) = if options.select.is_empty() {
-            (expand(table.select.as_deref().unwrap_or(&["ALL".into()]))?, expand(&table.ignore)?)
+        let all = ["ALL".to_owned()];
+        let (select, ignore) = if options.select.is_empty() {
+            (table.select.as_deref().unwrap_or(&all), [table.ignore.as_slice(), &options.ignore].concat())
         } else {
-            (expand(&options.select)?, Vec::new())
+            (options.select.as_slice(), options.ignore.clone())
         };
-        ignored.extend(expand(&options.ignore)?);
+        let has_likely = |names: &[String]| names.iter().any(|name| is_likely(name));
+        let likely = match (has_likely(select), has_likely(&ignore)) {
+            (_, true) => Likely::Hidden,
+            (true, false) => Likely::Selected,
+            (false, false) => Likely::Shown,
+        };
+        let names_no_rule = has_likely(select) && select.iter().all(|name| is_likely(name));
+        let (selected, ignored) = (expand(if names_no_rule { &all } else { select })?, expand(&ignore)?);
         let mut exclude = GitignoreBuilder::new(folder);
         for pattern in &table.exclude {
             exclude.add_line(None, pattern).with_context(|| format!("bad `exclude` pattern `{pattern}`"))?;
         }
         let is_on = |rule: &&Rule| selected.contains(&rule.name) && !ignored.contains(&rule.name);
-        Ok(Self { rules: rules::ALL.iter().copied().filter(is_on).collect(), exclude: exclude.build()? })
+        Ok(Self { likely, rules: rules::ALL.iter().copied().filter(is_on).collect(), exclude: exclude.build()? })
     }
 
     pub(crate) fn excludes(&self, file: &Path) -> bool {

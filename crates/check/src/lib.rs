@@ -1,7 +1,8 @@
 //! Finds memory leaks in Python files and notebooks without running them.
 //!
 //! `flow` interprets each file abstractly and records what it stores, overwrites and releases in which loops.
-//! Each file in `rules` looks for one kind of fault in that record.
+//! `usage` judges library code, whose callers are out of sight, by how it uses its values. Each file in `rules` looks
+//! for one kind of fault with the help of either or both.
 
 mod config;
 mod discover;
@@ -16,6 +17,7 @@ mod rules;
 pub mod source;
 mod suppress;
 pub mod syntax;
+mod usage;
 
 use std::path::{Path, PathBuf};
 
@@ -25,26 +27,27 @@ use leakline_report::{Finding, Location, Note, Report, Verdict};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
-use config::Config;
 pub use config::{Budgets, budgets};
+use config::{Config, Likely};
 pub use explain::explain;
 use flow::Coverage;
 pub use kept::{Kept, Knowledge};
 pub use output::{github, sarif};
 use project::Project;
-use rules::Rule;
+use rules::{Finder, Rule};
 use source::{Source, display_path};
 pub use suppress::is_suppressed;
+use usage::Outline;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Options {
     /// Python files, notebooks or folders [default: .]
     #[arg(value_name = "PATH")]
     pub paths: Vec<PathBuf>,
-    /// Use only these rules or kinds (`leakline explain` lists them)
+    /// Use only these rules or kinds (`leakline explain` lists them); with `likely`, likely leaks fail too
     #[arg(long, value_name = "RULE", value_delimiter = ',')]
     pub select: Vec<String>,
-    /// Leave out these rules or kinds
+    /// Leave out these rules or kinds, or `likely` leaks
     #[arg(long, value_name = "RULE", value_delimiter = ',')]
     pub ignore: Vec<String>,
 }
@@ -64,6 +67,8 @@ struct Diagnostic {
     location: Location,
     holder: String,
     label: String,
+    /// For a likely leak, what the configuration does with those.
+    likely: Option<Likely>,
     /// The call that was assumed in order to reach it. A real call elsewhere in the project overrules it.
     assumption: Option<Coverage>,
 }
@@ -120,17 +125,30 @@ fn check_file(project: &Project, path: &Path, config: &Config) -> FileResult {
         }
     };
     let mut diagnostics = Vec::new();
+    let mut add = |rule, matches: Vec<rules::Match>, assumption| {
+        for rules::Match { site, holder, label, is_likely } in matches {
+            let location = site.source.locate(site.at, site.function_name());
+            let is_silenced = location.source.as_deref().is_some_and(|line| suppress::silences(line, rule));
+            let likely = is_likely.then_some(config.likely);
+            if !is_silenced && likely != Some(Likely::Hidden) && !config.excludes(&site.source.path) {
+                diagnostics.push(Diagnostic { rule, location, holder, label, likely, assumption });
+            }
+        }
+    };
+    let finders = || config.rules.iter().flat_map(|&rule| rule.finders.iter().map(move |finder| (rule, finder)));
     let covered = flow::explore(project, &source, |trace| {
-        for &rule in &config.rules {
-            for rules::Match { site, holder, label } in (rule.find)(trace) {
-                let location = site.source.locate(site.at, site.function_name());
-                let is_silenced = location.source.as_deref().is_some_and(|line| suppress::silences(line, rule));
-                if !is_silenced && !config.excludes(&site.source.path) {
-                    diagnostics.push(Diagnostic { rule, location, holder, label, assumption: trace.assumption });
-                }
+        for (rule, finder) in finders() {
+            if let Finder::Flow(find) = finder {
+                add(rule, find(trace), trace.assumption);
             }
         }
     });
+    let outline = Outline::new(&source);
+    for (rule, finder) in finders().filter(|_| !outline.is_tests()) {
+        if let Finder::Usage(find) = finder {
+            add(rule, find(&outline), None);
+        }
+    }
     let warnings = source.warnings.iter().map(|warning| format!("{}: {warning}", display_path(path))).collect();
     FileResult { was_checked: true, diagnostics, covered, warnings }
 }
@@ -139,20 +157,22 @@ fn merge(results: &[FileResult]) -> Report {
     let is_overruled = |assumption| results.iter().any(|result| result.covered.contains(&assumption));
     let mut diagnostics: Vec<&Diagnostic> = results.iter().flat_map(|result| &result.diagnostics).collect();
     diagnostics.retain(|diagnostic| !diagnostic.assumption.is_some_and(is_overruled));
-    // One finding a line, from the rule that is listed first; a note only where there is no finding.
+    // One finding a line: a certain one before a likely one, and then from the rule that is listed first.
     let line = |diagnostic: &Diagnostic| {
         (diagnostic.location.file.clone(), diagnostic.location.cell, diagnostic.location.line)
     };
     let rank = |diagnostic: &Diagnostic| rules::ALL.iter().position(|rule| rule.name == diagnostic.rule.name);
-    diagnostics.sort_by_cached_key(|diagnostic| (line(diagnostic), rank(diagnostic)));
+    diagnostics.sort_by_cached_key(|diagnostic| (line(diagnostic), diagnostic.likely.is_some(), rank(diagnostic)));
     diagnostics.dedup_by_key(|diagnostic| line(diagnostic));
 
-    let (mut findings, mut notes) = (Vec::new(), Vec::new());
-    for Diagnostic { rule, location, holder, label, .. } in diagnostics {
+    let (mut findings, mut likely_leaks, mut notes) = (Vec::new(), Vec::new(), Vec::new());
+    for Diagnostic { rule, location, holder, label, likely, .. } in diagnostics {
         let (location, name) = (Some(location.clone()), Some(rule.name.to_owned()));
+        let list = if *likely == Some(Likely::Shown) { &mut likely_leaks } else { &mut findings };
         match rule.kind {
-            Some(kind) => findings.push(Finding {
+            Some(kind) => list.push(Finding {
                 kind,
+                is_likely: likely.is_some(),
                 title: rule.summary.to_owned(),
                 label: Some(label.clone()),
                 holder: Some(holder.clone()),
@@ -168,12 +188,17 @@ fn merge(results: &[FileResult]) -> Report {
     }
     let checked = results.iter().filter(|result| result.was_checked).count() as u64;
     let files = plural(checked, "file");
+    let likely = plural(likely_leaks.len() as u64, "likely leak");
     let report = match findings.len() as u64 {
         0 if checked == 0 => Report::new(Verdict::Inconclusive, "no file was checked"),
-        0 => Report::new(Verdict::Healthy, format!("no findings in {files}")),
-        count => Report::new(Verdict::Leak, format!("{} in {files}", plural(count, "finding"))),
+        0 if likely_leaks.is_empty() => Report::new(Verdict::Healthy, format!("no findings in {files}")),
+        0 => Report::new(Verdict::Inconclusive, format!("no findings, but {likely} in {files}")),
+        count if likely_leaks.is_empty() => {
+            Report::new(Verdict::Leak, format!("{} in {files}", plural(count, "finding")))
+        }
+        count => Report::new(Verdict::Leak, format!("{} and {likely} in {files}", plural(count, "finding"))),
     };
-    Report { findings, notes, ..report }
+    Report { findings, likely: likely_leaks, notes, ..report }
 }
 
 /// The names in a piece of source such as `self.outputs[0]`.

@@ -7,29 +7,38 @@ use serde_json::{Value, json};
 
 use crate::rules;
 
+#[derive(Clone, Copy)]
+enum Level {
+    Finding,
+    Likely,
+    Note,
+}
+
 struct Annotation<'a> {
-    is_note: bool,
+    level: Level,
     rule: &'a str,
     message: String,
     location: Option<&'a Location>,
 }
 
 fn annotations(report: &Report) -> impl Iterator<Item = Annotation<'_>> {
-    let findings = report.findings.iter().map(|finding| {
-        let rule = finding.rule.as_deref().unwrap_or(finding.kind.name());
-        (false, rule, format!("{}\n{}\n{}", finding.title, finding.why, finding.help), finding.location.as_ref())
-    });
+    let certain = report.findings.iter().map(|finding| (Level::Finding, finding));
+    let findings =
+        certain.chain(report.likely.iter().map(|finding| (Level::Likely, finding))).map(|(level, finding)| {
+            let rule = finding.rule.as_deref().unwrap_or(finding.kind.name());
+            (level, rule, format!("{}\n{}\n{}", finding.title, finding.why, finding.help), finding.location.as_ref())
+        });
     let notes = report
         .notes
         .iter()
-        .map(|note| (true, note.rule.as_deref().unwrap_or("note"), note.text.clone(), note.location.as_ref()));
-    findings.chain(notes).map(|(is_note, rule, message, location)| {
+        .map(|note| (Level::Note, note.rule.as_deref().unwrap_or("note"), note.text.clone(), note.location.as_ref()));
+    findings.chain(notes).map(|(level, rule, message, location)| {
         // Neither format can point into a notebook's cell.
         let message = match location {
             Some(Location { cell: Some(cell), line, .. }) => format!("cell {cell}, line {line}: {message}"),
             _ => message,
         };
-        Annotation { is_note, rule, message, location }
+        Annotation { level, rule, message, location }
     })
 }
 
@@ -57,7 +66,11 @@ pub fn sarif(report: &Report) -> String {
     let result = |annotation: Annotation| {
         json!({
             "ruleId": annotation.rule,
-            "level": if annotation.is_note { "note" } else { "error" },
+            "level": match annotation.level {
+                Level::Finding => "error",
+                Level::Likely => "warning",
+                Level::Note => "note",
+            },
             "message": {"text": annotation.message},
             "locations": annotation.location.into_iter().map(place).collect::<Value>(),
         })
@@ -94,13 +107,17 @@ fn uri(path: &str) -> String {
 pub fn github(report: &Report) -> String {
     let escape = |text: &str| text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A");
     let mut output = String::new();
-    for Annotation { is_note, rule, message, location } in annotations(report) {
+    for Annotation { level, rule, message, location } in annotations(report) {
         let place = location.map_or_else(String::new, |location| {
             let (line, column) = position_in_file(location);
             let file = escape(&location.file).replace(':', "%3A").replace(',', "%2C");
             format!(",file={file},line={line},col={column}")
         });
-        let level = if is_note { "notice" } else { "error" };
+        let level = match level {
+            Level::Finding => "error",
+            Level::Likely => "warning",
+            Level::Note => "notice",
+        };
         let _ = writeln!(output, "::{level} title=leakline ({rule}){place}::{}", escape(&message));
     }
     output

@@ -14,6 +14,10 @@ pub fn last_name(expr: &Expr) -> &str {
     }
 }
 
+pub fn is_self(expr: &Expr) -> bool {
+    expr.as_name_expr().is_some_and(|name| matches!(name.id.as_str(), "self" | "cls"))
+}
+
 /// The parts of `receiver.method(...)`.
 pub fn method_call(expr: &Expr) -> Option<(&Expr, &str, &ExprCall)> {
     let call = expr.as_call_expr()?;
@@ -53,6 +57,11 @@ pub fn elements(expr: &Expr) -> &[Expr] {
         Expr::List(list) => &list.elts,
         other => std::slice::from_ref(other),
     }
+}
+
+/// The same, or the values of a dict display.
+pub fn parts(expr: &Expr) -> Vec<&Expr> {
+    expr.as_dict_expr().map_or_else(|| elements(expr).iter().collect(), |dict| dict.iter_values().collect())
 }
 
 /// What a statement assigns to, with tuples taken apart.

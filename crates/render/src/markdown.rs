@@ -22,10 +22,13 @@ pub fn markdown(report: &Report, home: Option<&Path>) -> String {
     if report.findings.is_empty() || phrases::is_lint(report) {
         blocks.push(writer.heading(verdict, &report.summary));
     }
-    for finding in report.findings.iter().take(MOST_OF_EACH) {
+    for finding in report.findings.iter().chain(&report.likely).take(MOST_OF_EACH) {
         blocks.extend(writer.finding(finding, report.verdict));
     }
-    blocks.extend(phrases::left_out(report.findings.len(), MOST_OF_EACH, "finding").map(|rest| format!("…{rest}.")));
+    blocks.extend(
+        phrases::left_out(report.findings.len() + report.likely.len(), MOST_OF_EACH, "finding")
+            .map(|rest| format!("…{rest}.")),
+    );
     blocks.push(writer.footing(report));
     blocks.push(writer.measurements(report).join("\n"));
     blocks.retain(|block| !block.is_empty());

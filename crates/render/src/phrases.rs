@@ -23,6 +23,7 @@ pub(crate) fn verdict_word(verdict: Verdict) -> &'static str {
 
 pub(crate) fn finding_word(finding: &Finding, verdict: Verdict) -> &'static str {
     match (verdict, finding.kind) {
+        _ if finding.is_likely => "likely leak",
         (Verdict::OutOfMemory, _) => "out of memory",
         (Verdict::Healthy, _) => "held for nothing",
         (_, Kind::Peak) => "peak",
@@ -38,7 +39,7 @@ pub(crate) fn is_static(finding: &Finding) -> bool {
 /// Whether the report is one of `leakline check`.
 pub(crate) fn is_lint(report: &Report) -> bool {
     if report.findings.is_empty() {
-        report.steps.is_none() && report.notes.iter().any(|note| note.rule.is_some())
+        !report.likely.is_empty() || report.steps.is_none() && report.notes.iter().any(|note| note.rule.is_some())
     } else {
         report.findings.iter().all(is_static)
     }

@@ -41,6 +41,9 @@ impl Kind {
 #[serde(default)]
 pub struct Finding {
     pub kind: Kind,
+    /// Whether `check` had to guess at code that is out of sight.
+    #[serde(rename = "likely", skip_serializing_if = "std::ops::Not::not")]
+    pub is_likely: bool,
     /// `host`, `shared`, `pinned` or a device such as `cuda:0`. Unknown for a finding made from source alone.
     pub memory: Option<String>,
     pub bytes_per_step: Option<u64>,

@@ -51,6 +51,9 @@ pub struct Report {
     pub steps: Option<u64>,
     /// Largest first, one for each cause.
     pub findings: Vec<Finding>,
+    /// What `check` thinks likely but cannot be sure of. It does not change the exit status.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub likely: Vec<Finding>,
     pub notes: Vec<Note>,
     /// What was examined: a command line, or file names.
     pub subject: String,
@@ -100,6 +103,7 @@ impl Report {
 
     pub fn locations_mut(&mut self) -> impl Iterator<Item = &mut Location> {
         let (mut lines, mut findings) = (vec![&mut self.step_loop], Vec::from_iter(&mut self.findings));
+        findings.extend(&mut self.likely);
         lines.extend(self.notes.iter_mut().map(|it| &mut it.location));
         lines.extend(self.peak.iter_mut().map(|it| &mut it.location));
         lines.extend(self.remedies.iter_mut().map(|it| &mut it.location));

@@ -214,7 +214,7 @@ fn is_latch(test: &Expr, body: &[Stmt]) -> bool {
 }
 
 /// How often a test can be expected to come out as `outcome`. `None` is "as good as always".
-pub(super) fn classify(test: &Expr, outcome: bool) -> Option<Guard> {
+pub(crate) fn classify(test: &Expr, outcome: bool) -> Option<Guard> {
     let when = |holds: bool, guard| holds.then_some(guard);
     match test {
         Expr::UnaryOp(negation) if negation.op == UnaryOp::Not => classify(&negation.operand, !outcome),

@@ -10,7 +10,7 @@ use super::event::{Over, Role, Setting};
 use super::heap::{Class, Heap, Key, ObjectId};
 use super::survey::{self, Interest};
 use super::value::{Function, Size, Tensor, Type, Value};
-use super::{Action, Frame, Machine, Trace};
+use super::{Frame, Machine, Trace};
 use crate::project::Project;
 use crate::source::Source;
 use crate::syntax;
@@ -98,7 +98,10 @@ impl<'a, F: FnMut(&Trace<'a>)> Explorer<'a, F> {
     }
 
     fn class(&mut self, class: ObjectId, body: &'a [Stmt]) {
-        if !matches!(self.machine.trace.heap[class].class, Class::Definition(_)) {
+        // An autograd function's `forward` gets a `ctx`, and no instance.
+        if !matches!(self.machine.trace.heap[class].class, Class::Definition(_))
+            || self.machine.ancestry(class).has_base(&["Function"])
+        {
             return;
         }
         let mut instance = None;
@@ -112,10 +115,7 @@ impl<'a, F: FnMut(&Trace<'a>)> Explorer<'a, F> {
                 continue;
             }
             self.start();
-            if def.name.as_str() == "forward" && self.machine.ancestry(class).has_base(&["Function"]) {
-                self.machine.record(&def.name, Action::CustomForward(def));
-                self.finish(None);
-            } else if role == Role::DatasetInit {
+            if role == Role::DatasetInit {
                 self.machine.instantiate(class, &Arguments::unknown());
                 self.finish(None);
             } else {

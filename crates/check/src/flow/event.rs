@@ -128,8 +128,6 @@ pub(crate) enum Action<'a> {
     GraphElement(&'a Expr),
     /// A module's constructor left sub-modules in the plain list of this name.
     UnregisteredModules(&'a str),
-    /// An autograd function's `forward` was reached.
-    CustomForward(&'a StmtFunctionDef),
 }
 
 /// An element was added to a container.

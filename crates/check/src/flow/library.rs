@@ -13,7 +13,7 @@ const CONSTRUCTORS: &[&str] = &[
     "uniform",
 ];
 /// Parts of the names of torchmetrics classes whose state is a list of every input, unless given `thresholds`.
-const LIST_METRICS: &[&str] = &[
+pub(crate) const LIST_METRICS: &[&str] = &[
     "AUROC",
     "ROC",
     "AveragePrecision",

@@ -33,10 +33,13 @@ use ruff_python_ast::{StmtClassDef, StmtFunctionDef};
 use ruff_text_size::Ranged;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+pub(crate) use branch::classify;
 pub(crate) use entry::{Coverage, explore};
 pub(crate) use event::{Action, Event, Form, Guard, Over, Role, Site, Store, Write};
 pub(crate) use heap::{Class, Key, ObjectId};
-pub(crate) use trace::{Growth, Trace, calls, is_new_tensor, releases};
+pub(crate) use library::LIST_METRICS;
+pub(crate) use tensor::{DISCRETE, keeps_graph};
+pub(crate) use trace::{Growth, SHRINKING_METHODS, Trace, calls, is_new_tensor, releases};
 pub(crate) use value::{Resource, Sharing, Size, Type, Value};
 
 use crate::project::Project;

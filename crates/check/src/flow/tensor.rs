@@ -20,7 +20,7 @@ const REDUCTIONS: &[&str] = &[
 ];
 /// Their results are integers or booleans.
 #[rustfmt::skip]
-const DISCRETE: &[&str] = &[
+pub(crate) const DISCRETE: &[&str] = &[
     "argmax", "argmin", "argsort", "long", "int", "bool", "byte", "eq", "ne", "gt", "ge", "lt", "le", "isnan",
     "isinf", "isfinite", "any", "all", "nonzero", "multinomial", "one_hot", "bincount", "count_nonzero", "unique",
     "searchsorted", "bucketize", "allclose", "equal", "bernoulli", "histc",
@@ -37,6 +37,11 @@ const ELEMENTWISE: &[&str] = &[
     "hstack", "append", "addcmul", "addcdiv", "max_pool2d", "avg_pool2d", "scaled_dot_product_attention",
     "embedding", "outer", "nan_to_num", "reciprocal",
 ];
+
+/// Whether an operation of this name is known to be differentiable.
+pub(crate) fn keeps_graph(operation: &str) -> bool {
+    [VIEWS, REDUCTIONS, ELEMENTWISE].iter().any(|known| known.contains(&operation))
+}
 
 impl<'a> Machine<'a> {
     /// The new tensor that a differentiable operation gives. `None` keeps the inputs' size.

@@ -1,7 +1,7 @@
 use leakline_report::Kind;
 use ruff_python_ast::{Stmt, StmtFunctionDef};
 
-use super::{Match, Rule};
+use super::{Finder, Match, Rule};
 use crate::flow::{Action, Class, Event, ObjectId, Trace, calls};
 use crate::syntax;
 
@@ -42,7 +42,7 @@ class Prefetcher:
 for x in train_loader:
     sample = next(iter(val_loader))
 ",
-    find,
+    finders: &[Finder::Flow(find)],
 };
 
 fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {

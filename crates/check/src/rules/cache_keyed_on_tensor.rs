@@ -1,7 +1,12 @@
 use leakline_report::Kind;
+use ruff_python_ast::Expr;
 
-use super::{Match, Rule};
+use super::{Finder, Match, Rule};
 use crate::flow::{Action, Event, Trace, is_new_tensor};
+use crate::syntax;
+use crate::usage::{Belief, Function, Outline};
+
+const LABEL: &str = "adds an entry for each new key, and never hits";
 
 pub(super) const RULE: Rule = Rule {
     name: "cache-keyed-on-tensor",
@@ -30,11 +35,10 @@ def mask(lengths):
 for x in loader:
     model(x, mask(x.ne(0).sum(1)))
 ",
-    find,
+    finders: &[Finder::Flow(find), Finder::Usage(find_by_use)],
 };
 
 fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {
-    const LABEL: &str = "adds an entry for each new key, and never hits";
     let decorated = |event: &Event<'a>| {
         let Action::CacheKey { function, key_born } = event.action else { return None };
         let is_new = trace
@@ -52,4 +56,16 @@ fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {
         !growth.ends_each_epoch && growth.store.key.is_some_and(|key| is_new_tensor(key, growth.steps))
     });
     trace.events.iter().filter_map(decorated).chain(dicts.map(|growth| Match::of_growth(growth, LABEL))).collect()
+}
+
+fn find_by_use<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
+    let is_tensor = |annotation: &Expr| syntax::last_name(annotation) == "Tensor";
+    let found = |function: &Function<'a>| {
+        let def = function.def.filter(|def| def.parameters.iter().filter_map(|it| it.annotation()).any(is_tensor))?;
+        let cache = outline.standard_cache(def)?;
+        let is_unbounded = syntax::unbounded_cache(def).is_some() && !outline.has_text("cache_clear");
+        is_unbounded
+            .then(|| Match::new(outline.site_in(function, cache), def.name.to_string(), LABEL).believed(Belief::Likely))
+    };
+    outline.functions.iter().filter_map(found).collect()
 }

@@ -1,4 +1,4 @@
-use super::{Match, Rule};
+use super::{Finder, Match, Rule};
 use crate::flow::{Action, Event, Trace};
 
 pub(super) const RULE: Rule = Rule {
@@ -19,7 +19,7 @@ for x, y in loader:
     loss = criterion(model(x), y)
     loss.backward()
 ",
-    find,
+    finders: &[Finder::Flow(find)],
 };
 
 fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {

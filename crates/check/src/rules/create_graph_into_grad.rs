@@ -1,7 +1,10 @@
 use leakline_report::Kind;
 
-use super::{Match, Rule};
+use super::{Finder, Match, Rule};
 use crate::flow::{Action, Event, Trace, calls};
+use crate::usage::{Belief, Call, Outline};
+
+const HOLDER: &str = "parameters[*].grad";
 
 pub(super) const RULE: Rule = Rule {
     name: "create-graph-into-grad",
@@ -22,7 +25,7 @@ for x, y in loader:
         p.grad = None
     criterion(model(x), y).backward(create_graph=True)
 ",
-    find,
+    finders: &[Finder::Flow(find), Finder::Usage(find_by_use)],
 };
 
 fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {
@@ -37,6 +40,23 @@ fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {
         .events
         .iter()
         .filter(chains)
-        .map(|event| Match::new(event.site, "parameters[*].grad".into(), "adds this step's graph to that of `.grad`"))
+        .map(|event| Match::new(event.site, HOLDER.into(), "adds this step's graph to that of `.grad`"))
         .collect()
+}
+
+fn find_by_use<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
+    let creates_graph = |call: &&Call| {
+        let flag =
+            call.call.arguments.find_keyword("create_graph").and_then(|flag| flag.value.as_boolean_literal_expr());
+        flag.is_some_and(|flag| flag.value)
+    };
+    // `zero_grad()` sets `.grad` to `None`, which breaks the cycle.
+    if !outline.has_text("create_graph") || outline.has_text("zero_grad") || outline.has_text(".grad = None") {
+        return Vec::new();
+    }
+    let found = |call: &Call<'a>| {
+        Match::new(outline.site(call.line, call.expr), HOLDER.into(), "ties each leaf and its `.grad` into a cycle")
+            .believed(Belief::Likely)
+    };
+    outline.calls_named("backward").iter().filter(creates_graph).map(found).collect()
 }

@@ -1,6 +1,6 @@
 use leakline_report::Kind;
 
-use super::{Match, Rule};
+use super::{Finder, Match, Rule};
 use crate::flow::{Action, Role, Size, Store, Trace, Type};
 
 pub(super) const RULE: Rule = Rule {
@@ -25,7 +25,7 @@ class Tiles(torch.utils.data.Dataset):
     def __getitem__(self, index):
         return decode(index)
 ",
-    find,
+    finders: &[Finder::Flow(find)],
 };
 
 const LABEL: &str = "keeps every sample that is read";

@@ -1,6 +1,6 @@
 use leakline_report::Kind;
 
-use super::{Match, Rule};
+use super::{Finder, Match, Rule};
 use crate::flow::{Class, Event, Key, Resource, Role, Store, Trace, Type};
 
 pub(super) const RULE: Rule = Rule {
@@ -30,7 +30,7 @@ class Photos(torch.utils.data.Dataset):
     def __getitem__(self, index):
         return transform(Image.open(self.photos[index]))
 ",
-    find,
+    finders: &[Finder::Flow(find)],
 };
 
 fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {

@@ -1,6 +1,6 @@
 use leakline_report::Kind;
 
-use super::{Match, Rule};
+use super::{Finder, Match, Rule};
 use crate::flow::{Trace, Type, calls};
 
 pub(super) const RULE: Rule = Rule {
@@ -26,7 +26,7 @@ for batch in loader:
     except ValueError as error:
         failures.append(str(error))
 ",
-    find,
+    finders: &[Finder::Flow(find)],
 };
 
 fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {

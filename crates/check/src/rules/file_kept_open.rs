@@ -1,6 +1,6 @@
 use leakline_report::Kind;
 
-use super::{Match, Rule};
+use super::{Finder, Match, Rule};
 use crate::flow::{Trace, Type};
 
 pub(super) const RULE: Rule = Rule {
@@ -34,7 +34,7 @@ class Runs(torch.utils.data.Dataset):
         with h5py.File(self.paths[index]) as file:
             return file["x"][:]
 "#,
-    find,
+    finders: &[Finder::Flow(find)],
 };
 
 fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {

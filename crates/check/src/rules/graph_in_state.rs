@@ -1,7 +1,10 @@
 use leakline_report::Kind;
 
-use super::{Match, Rule};
+use super::{Finder, Match, Rule};
 use crate::flow::{Form, Trace};
+use crate::usage::{KeptAs, Outline};
+
+const LABEL: &str = "carries the graph of all earlier steps";
 
 pub(super) const RULE: Rule = Rule {
     name: "graph-in-state",
@@ -21,13 +24,17 @@ for chunk in loader:
     output, state = rnn(chunk, state)
     state = state.detach()
 ",
-    find,
+    finders: &[Finder::Flow(find), Finder::Usage(find_by_use)],
 };
 
 fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {
     trace
         .chains(|write| matches!(write.form, Form::Plain | Form::Concatenation))
         .iter()
-        .map(|(event, write)| Match::of_write(event, write, "carries the graph of all earlier steps"))
+        .map(|(event, write)| Match::of_write(event, write, LABEL))
         .collect()
+}
+
+fn find_by_use<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
+    Match::of_kept_graphs(outline, KeptAs::State, LABEL)
 }

@@ -1,7 +1,10 @@
 use leakline_report::Kind;
 
-use super::{Match, Rule};
+use super::{Finder, Match, Rule};
 use crate::flow::{Form, Trace};
+use crate::usage::{KeptAs, Outline};
+
+const LABEL: &str = "extends the graph of the previous value";
 
 pub(super) const RULE: Rule = Rule {
     name: "graph-in-statistic",
@@ -30,13 +33,17 @@ class Block(nn.Module):
         self.mean = 0.9 * self.mean + 0.1 * x.detach().mean(0)
         return x - self.mean
 "#,
-    find,
+    finders: &[Finder::Flow(find), Finder::Usage(find_by_use)],
 };
 
 fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {
     trace
         .chains(|write| write.form == Form::Update)
         .iter()
-        .map(|(event, write)| Match::of_write(event, write, "extends the graph of the previous value"))
+        .map(|(event, write)| Match::of_write(event, write, LABEL))
         .collect()
+}
+
+fn find_by_use<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
+    Match::of_kept_graphs(outline, KeptAs::Statistic, LABEL)
 }

@@ -1,7 +1,10 @@
 use leakline_report::Kind;
 
-use super::{Match, Rule};
+use super::{Finder, Match, Rule};
 use crate::flow::{Form, Trace};
+use crate::usage::{KeptAs, Outline};
+
+const LABEL: &str = "links this step's graph to all earlier ones";
 
 pub(super) const RULE: Rule = Rule {
     name: "graph-in-total",
@@ -24,13 +27,17 @@ for x, y in loader:
     loss.backward()
     total += loss.item()
 ",
-    find,
+    finders: &[Finder::Flow(find), Finder::Usage(find_by_use)],
 };
 
 fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {
     trace
         .chains(|write| write.form == Form::Sum)
         .iter()
-        .map(|(event, write)| Match::of_write(event, write, "links this step's graph to all earlier ones"))
+        .map(|(event, write)| Match::of_write(event, write, LABEL))
         .collect()
+}
+
+fn find_by_use<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
+    Match::of_kept_graphs(outline, KeptAs::Total, LABEL)
 }

@@ -1,7 +1,14 @@
 use leakline_report::Kind;
+use ruff_python_ast::Expr;
 
-use super::{Match, Rule};
+use super::{Finder, Match, Rule};
 use crate::flow::{Growth, Guard, Role, Size, Trace};
+use crate::syntax;
+use crate::usage::{Belief, Change, Edit, Outline, ends_in_word, has_word, mentions_word};
+
+/// Objects that work for as long as their process runs, so that even small values add up.
+const ENDLESS: &[&str] =
+    &["track", "tracker", "tracklet", "strack", "sort", "stream", "streaming", "server", "service"];
 
 pub(super) const RULE: Rule = Rule {
     name: "growing-module-state",
@@ -31,7 +38,7 @@ class Block(nn.Module):
         skips = [self.conv(x)]
         return skips
 ",
-    find,
+    finders: &[Finder::Flow(find), Finder::Usage(find_by_use)],
 };
 
 fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {
@@ -55,4 +62,54 @@ fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {
         .filter(is_unintended)
         .map(|growth| Match::of_growth(growth, "adds a tensor at every call, and nothing removes it"))
         .collect()
+}
+
+fn find_by_use<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
+    let found = |change: &Change<'a>| {
+        let value = match change.edit {
+            Edit::Append { value } => value,
+            Edit::Update { value, is_sum: true } if !change.target.is_subscript_expr() => value,
+            _ => return None,
+        };
+        let function = outline.function_of(change.line);
+        let removers = outline.removers_of_lasting(change)?;
+        // A stream has no end at which its user would call `reset`.
+        let follows_stream = function.class_is(ENDLESS);
+        let is_emptied = removers.iter().any(|remover| !follows_stream || !outline.is_reset_by_hand(remover));
+        // What an evaluator collects in its one pass is the point of that pass.
+        let is_meant = function.class_is(&["evaluator", "evaluation", "builder", "benchmark", "profiler"]);
+        (!is_emptied
+            && !is_meant
+            && (outline.is_done_at_each_call(change.line)
+                || follows_stream && outline.repeats(change.line) >= Belief::Likely)
+            && !outline.is_limited(change)
+            && (is_bulky(outline, change, value) || follows_stream && !value.is_literal_expr()))
+        .then(|| Match::of_change(outline, change, "adds to it at every call, and nothing removes anything"))
+    };
+    outline.changes().iter().filter_map(found).map(|found| found.believed(Belief::Likely)).collect()
+}
+
+/// Whether a value looks like a tensor or a record, and not like a number or a name, of which a run can keep millions.
+fn is_bulky<'a>(outline: &Outline<'a>, change: &Change<'a>, value: &'a Expr) -> bool {
+    #[rustfmt::skip]
+    const SMALL: &[&str] = &[
+        "item", "float", "int", "str", "len", "round", "time", "id", "idx", "index", "name", "key", "step", "epoch",
+        "count", "lr", "score", "acc", "accuracy", "loss", "mean", "norm", "path", "size", "shape", "length", "reward",
+    ];
+    // Lists of these are filled while setting up.
+    const PARTS: &[&str] = &["hook", "handler", "callback", "config", "file", "module", "shape"];
+    #[rustfmt::skip]
+    const BULKY: &[&str] = &[
+        "output", "out", "input", "feature", "feat", "activation", "attention", "attn", "embedding", "logit", "pred",
+        "prediction", "hidden", "grad", "gradient", "tensor", "batch", "image", "img", "frame", "audio", "mask", "track",
+        "strack", "detection", "request", "response", "result", "cpu", "clone", "numpy", "detach",
+    ];
+    let mut outermost = syntax::without_subscripts(value);
+    while let Some((inner, "cpu" | "detach" | "numpy" | "clone", _)) = syntax::method_call(outermost) {
+        outermost = syntax::without_subscripts(inner);
+    }
+    let is_small =
+        value.is_literal_expr() || has_word(syntax::last_name(outermost), SMALL) || ends_in_word(change.name(), PARTS);
+    let is_hook = outline.hook_registration(outline.function_of(change.line)).is_some();
+    !is_small && (is_hook || mentions_word(value, BULKY) || has_word(change.name(), BULKY))
 }

@@ -1,4 +1,4 @@
-use super::{Match, Rule};
+use super::{Finder, Match, Rule};
 use crate::flow::{Over, Trace};
 
 pub(super) const RULE: Rule = Rule {
@@ -21,7 +21,7 @@ def train(model, loader):
         loss.backward()
     return loss.item()
 ",
-    find,
+    finders: &[Finder::Flow(find)],
 };
 
 fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {

@@ -1,7 +1,12 @@
 use leakline_report::Kind;
+use ruff_python_ast::Expr;
 
-use super::{Match, Rule};
-use crate::flow::{Action, Class, Event, Over, Trace, releases};
+use super::{Finder, Match, Rule};
+use crate::flow::{Action, Class, Event, LIST_METRICS, Over, Trace, releases};
+use crate::syntax;
+use crate::usage::{Belief, Call, Change, Outline};
+
+const LABEL: &str = "stores this batch's predictions and targets";
 
 pub(super) const RULE: Rule = Rule {
     name: "metric-never-reset",
@@ -29,7 +34,7 @@ for epoch in range(epochs):
     print(auroc.compute())
     auroc.reset()
 ",
-    find,
+    finders: &[Finder::Flow(find), Finder::Usage(find_by_use)],
 };
 
 fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {
@@ -52,7 +57,35 @@ fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {
             && outlives_a_pass
             && !is_reset
             && !trace.may_escape_unseen(holder))
-        .then(|| Match::new(event.site, event.site.spell(holder), "stores this batch's predictions and targets"))
+        .then(|| Match::new(event.site, event.site.spell(holder), LABEL))
     };
     trace.events.iter().filter_map(found).collect()
+}
+
+fn find_by_use<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
+    let keeps_inputs = |made: &Change| {
+        let Some(mut value) = made.bound() else { return false };
+        while let Some((metric, "to" | "cuda", _)) = syntax::method_call(value) {
+            value = metric;
+        }
+        let call = value.as_call_expr().filter(|call| call.arguments.find_keyword("thresholds").is_none());
+        let class = call.and_then(|call| outline.imported_name(&call.func)).unwrap_or_default();
+        class.starts_with("torchmetrics.")
+            && LIST_METRICS.iter().any(|part| syntax::last_name(value).contains(part))
+            && outline.repeats(made.line) == Belief::No
+    };
+    let found = |call: &Call<'a>| {
+        let metric = if call.name() == "update" { call.receiver()? } else { &call.call.func };
+        // Lightning resets a metric that is passed to `self.log`.
+        let holds_metric = |argument: &Expr| syntax::parts(argument).into_iter().any(|part| syntax::same(part, metric));
+        let is_passed = |other: &Call| other.call.arguments.args.iter().any(holds_metric);
+        let site = outline.site(call.line, call.expr);
+        (metric.is_attribute_expr()
+            && outline.changes_to(syntax::last_name(metric)).any(keeps_inputs)
+            && outline.repeats(call.line) >= Belief::Likely
+            && !outline.calls().iter().any(is_passed))
+        .then(|| Match::new(site, site.spell(metric), LABEL).believed(Belief::Likely))
+    };
+    let may_forget = outline.has_text("torchmetrics") && !outline.has_text(".reset(");
+    if may_forget { outline.calls().iter().filter_map(found).collect() } else { Vec::new() }
 }

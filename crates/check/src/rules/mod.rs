@@ -2,6 +2,7 @@
 
 mod abandoned_thread;
 mod cache_keyed_on_tensor;
+mod cache_on_method;
 mod cleanup_every_step;
 mod create_graph_into_grad;
 mod cycle_over_loader;
@@ -9,11 +10,13 @@ mod dataset_caches_all;
 mod dataset_opens_all;
 mod exception_kept;
 mod file_kept_open;
+mod finalizer_keeps_object;
 mod graph_in_container;
 mod graph_in_state;
 mod graph_in_statistic;
 mod graph_in_total;
 mod growing_module_state;
+mod hook_keeps_owner;
 mod loop_returns_at_once;
 mod metric_never_reset;
 mod modules_in_plain_list;
@@ -23,6 +26,7 @@ mod outputs_never_released;
 mod peak_used_as_level;
 mod repeated_hook;
 mod slice_pins_storage;
+mod state_never_removed;
 mod unbounded_cat;
 mod unclosed_figure;
 mod unfreed_buffer;
@@ -32,6 +36,7 @@ use anyhow::{Result, ensure};
 use leakline_report::Kind;
 
 use crate::flow::{Event, Growth, Site, Trace, Write};
+use crate::usage::{Belief, Change, KeptAs, Outline};
 
 /// Where two rules match one line, the earlier one is reported.
 pub(crate) const ALL: &[&Rule] = &[
@@ -50,10 +55,14 @@ pub(crate) const ALL: &[&Rule] = &[
     &slice_pins_storage::RULE,
     &outputs_never_released::RULE,
     &repeated_hook::RULE,
+    &hook_keeps_owner::RULE,
+    &finalizer_keeps_object::RULE,
     &metric_never_reset::RULE,
     &output_on_ctx::RULE,
     &create_graph_into_grad::RULE,
     &cache_keyed_on_tensor::RULE,
+    &cache_on_method::RULE,
+    &state_never_removed::RULE,
     &cycle_over_loader::RULE,
     &unclosed_figure::RULE,
     &abandoned_thread::RULE,
@@ -73,7 +82,14 @@ pub(crate) struct Rule {
     pub help: &'static str,
     pub bad: &'static str,
     pub good: &'static str,
-    pub find: for<'a> fn(&Trace<'a>) -> Vec<Match<'a>>,
+    pub finders: &'static [Finder],
+}
+
+pub(crate) enum Finder {
+    /// Looks at what happened from one entry point.
+    Flow(for<'a> fn(&Trace<'a>) -> Vec<Match<'a>>),
+    /// Looks at one file, with no caller in sight.
+    Usage(for<'a> fn(&Outline<'a>) -> Vec<Match<'a>>),
 }
 
 impl Rule {
@@ -97,15 +113,31 @@ pub(crate) struct Match<'a> {
     pub site: Site<'a>,
     pub holder: String,
     pub label: String,
+    /// Whether it rests on a guess about code that is out of sight.
+    pub is_likely: bool,
 }
 
 impl<'a> Match<'a> {
     fn new(site: Site<'a>, holder: String, label: &str) -> Self {
-        Self { site, holder, label: label.to_owned() }
+        Self { site, holder, label: label.to_owned(), is_likely: false }
     }
 
     fn note(site: Site<'a>, label: String) -> Self {
-        Self { site, holder: String::new(), label }
+        Self { site, holder: String::new(), label, is_likely: false }
+    }
+
+    fn believed(self, belief: Belief) -> Self {
+        Self { is_likely: belief < Belief::Certain, ..self }
+    }
+
+    fn of_change(outline: &Outline<'a>, change: &Change<'a>, label: &str) -> Self {
+        let site = outline.site(change.line, change.target);
+        Self::new(site, site.spell(change.holder), label)
+    }
+
+    fn of_kept_graphs(outline: &Outline<'a>, kept_as: KeptAs, label: &str) -> Vec<Self> {
+        let kept = outline.kept_graphs().iter().filter(|kept| kept.kept_as == kept_as);
+        kept.map(|kept| Self::new(kept.site, kept.site.spell(kept.holder), label).believed(kept.belief)).collect()
     }
 
     fn of_growth(growth: &Growth<'_, 'a>, label: &str) -> Self {

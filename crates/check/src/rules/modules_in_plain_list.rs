@@ -1,4 +1,4 @@
-use super::{Match, Rule};
+use super::{Finder, Match, Rule};
 use crate::flow::{Action, Event, Trace};
 
 pub(super) const RULE: Rule = Rule {
@@ -30,7 +30,7 @@ class Block(nn.Module):
             x = layer(x)
         return x
 ",
-    find,
+    finders: &[Finder::Flow(find)],
 };
 
 fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {

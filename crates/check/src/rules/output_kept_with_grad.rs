@@ -1,7 +1,10 @@
 use leakline_report::Kind;
 
-use super::{Match, Rule};
+use super::{Finder, Match, Rule};
 use crate::flow::Trace;
+use crate::usage::{KeptAs, Outline};
+
+const LABEL: &str = "keeps this step's activations alive";
 
 pub(super) const RULE: Rule = Rule {
     name: "output-kept-with-grad",
@@ -27,7 +30,7 @@ def predict(model, loader):
         outputs.append(model(x).cpu())
     return torch.cat(outputs)
 ",
-    find,
+    finders: &[Finder::Flow(find), Finder::Usage(find_by_use)],
 };
 
 fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {
@@ -35,6 +38,10 @@ fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {
     growths
         .iter()
         .filter(|growth| !growth.steps.trains && !trace.graph_may_be_needed(growth.store.slot, growth.steps))
-        .map(|growth| Match::of_growth(growth, "keeps this step's activations alive"))
+        .map(|growth| Match::of_growth(growth, LABEL))
         .collect()
+}
+
+fn find_by_use<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
+    Match::of_kept_graphs(outline, KeptAs::Output, LABEL)
 }

@@ -1,10 +1,9 @@
 use leakline_report::Kind;
-use ruff_python_ast::{Expr, Stmt, StmtFunctionDef};
-use ruff_text_size::Ranged;
+use ruff_python_ast::Expr;
 
-use super::{Match, Rule};
-use crate::flow::{Action, Site, Trace};
+use super::{Finder, Match, Rule};
 use crate::syntax;
+use crate::usage::{Change, Function, Line, Outline, Place, has_word, mentions};
 
 pub(super) const RULE: Rule = Rule {
     name: "output-on-ctx",
@@ -37,47 +36,75 @@ class Exp(torch.autograd.Function):
     def backward(ctx, grad):
         return grad * ctx.saved_tensors[0]
 ",
-    find,
+    finders: &[Finder::Usage(find)],
 };
 
-fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {
+fn find<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
+    let is_custom = |method: &&Function| {
+        let mut bases = method.class.into_iter().flat_map(|class| class.bases());
+        (method.name().ends_with("forward") || method.name().ends_with("setup_context"))
+            && (method.has_parameter("ctx") && !method.has_parameter("self")
+                || bases.any(|base| syntax::last_name(base).ends_with("Function")))
+    };
     let mut matches = Vec::new();
-    for event in &trace.events {
-        let Action::CustomForward(forward) = event.action else { continue };
-        for target in outputs_on_ctx(forward) {
-            let site = Site { at: target.start(), function: Some(forward), ..event.site };
-            matches.push(Match::new(site, site.spell(target), "makes a cycle with the output's `grad_fn`"));
-        }
+    for method in outline.functions.iter().filter(is_custom) {
+        let Some(ctx) = method.def.and_then(|def| def.parameters.iter().next()) else { continue };
+        let is_on_ctx = |change: &&Change| {
+            change
+                .holder
+                .as_attribute_expr()
+                .is_some_and(|field| syntax::last_name(&field.value) == ctx.name().as_str())
+        };
+        let on_ctx = outline.changes_in(method).filter(is_on_ctx).filter(|change| stores_output(outline, change));
+        matches.extend(
+            on_ctx.map(|change| Match::of_change(outline, change, "makes a cycle with the output's `grad_fn`")),
+        );
     }
     matches
 }
 
-fn outputs_on_ctx(forward: &StmtFunctionDef) -> Vec<&Expr> {
-    let Some(ctx) = forward.parameters.iter().next() else { return Vec::new() };
-    let statements = syntax::statements(&forward.body);
-    let is_returned = |name: &Expr, after: &Stmt| {
-        let later = || statements.iter().filter(|stmt| stmt.start() > after.start());
-        let mut returned =
-            later().filter_map(|stmt| stmt.as_return_stmt()?.value.as_deref()).flat_map(syntax::elements);
-        returned.any(|output| syntax::same(output, name))
-            && !later().flat_map(|stmt| syntax::targets(stmt)).any(|target| syntax::same(target, name))
-    };
-    // An input that is returned unchanged comes back as a new view, so it makes no cycle.
-    let is_made_here =
-        |name: &Expr| statements.iter().flat_map(|stmt| syntax::targets(stmt)).any(|target| syntax::same(target, name));
-    let is_on_ctx = |target: &&Expr| {
-        target.as_attribute_expr().is_some_and(|field| syntax::last_name(&field.value) == ctx.name().as_str())
-    };
-    let mut found = Vec::new();
-    for stmt in &statements {
-        let Stmt::Assign(assign) = stmt else { continue };
-        let Some(field) = syntax::targets(stmt).into_iter().find(is_on_ctx) else { continue };
-        let mut stored = syntax::elements(&assign.value).iter().chain(&assign.targets);
-        if stored.any(|name| (name.is_name_expr() || name == field) && is_made_here(name) && is_returned(name, stmt))
-            && !syntax::calls(&forward.body, &["mark_non_differentiable"])
-        {
-            found.push(field);
+fn stores_output<'a>(outline: &Outline<'a>, change: &Change<'a>) -> bool {
+    let method = outline.function_of(change.line);
+    let also_assigned = change.line.stmt.as_assign_stmt().into_iter().flat_map(|assign| &assign.targets);
+    let stored = change.value().into_iter().flat_map(syntax::parts).chain(also_assigned);
+    stored.filter(|value| value.is_name_expr() || std::ptr::eq(*value, change.target)).any(|value| {
+        let mut marks = outline.calls_in(method).filter(|call| call.name() == "mark_non_differentiable");
+        if marks.any(|mark| mentions(mark.expr, syntax::last_name(value))) {
+            false
+        } else if method.name().ends_with("setup_context") {
+            let output = method.def.and_then(|def| def.parameters.iter().nth(2)).map_or("", |it| it.name().as_str());
+            let mut sources = outline.changes_in(method).filter(|it| syntax::same(it.target, value)).filter_map(Change::bound);
+            syntax::last_name(value) == output || 
+                // An operator's outputs may also be handles or sizes.
+                !has_word(syntax::last_name(value), &["handle", "size", "shape", "num"]) && sources.any(|source| syntax::last_name(source) == output)
+        } else {
+            is_new(outline, value, change.line) && is_returned(outline, value, change.line)
+        }
+    })
+}
+
+/// An input that is returned unchanged comes back as a new view, so it makes no cycle unless it is marked dirty.
+fn is_new<'a>(outline: &Outline<'a>, value: &Expr, line: Line<'a>) -> bool {
+    let method = outline.function_of(line);
+    outline.place(value, line) != Place::Parameter
+        || outline
+            .changes_in(method)
+            .any(|change| change.line.stmt.is_assign_stmt() && syntax::same(change.target, value))
+        || method.def.is_some_and(|def| syntax::calls(&def.body, &["mark_dirty"]))
+}
+
+/// Whether the same object is returned later, under this name or another.
+fn is_returned<'a>(outline: &Outline<'a>, value: &'a Expr, stored_at: Line<'a>) -> bool {
+    let (method, mut names) = (outline.function_of(stored_at), vec![value]);
+    for change in outline.changes_in(method).filter(|it| it.line.id > stored_at.id && it.line.stmt.is_assign_stmt()) {
+        if change.bound().is_some_and(|source| names.iter().any(|name| syntax::same(name, source))) {
+            names.push(change.target);
+        } else if outline.around(change.line).next().is_none() {
+            names.retain(|name| !syntax::same(name, change.target));
         }
     }
-    found
+    let later = outline.returned(method).filter(|(line, _)| line.id > stored_at.id);
+    later
+        .flat_map(|(_, result)| syntax::elements(result))
+        .any(|output| names.iter().any(|name| syntax::same(name, output)))
 }

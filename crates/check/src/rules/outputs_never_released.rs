@@ -1,6 +1,6 @@
 use leakline_report::Kind;
 
-use super::{Match, Rule};
+use super::{Finder, Match, Rule};
 use crate::flow::{Guard, Size, Trace};
 
 pub(super) const RULE: Rule = Rule {
@@ -24,7 +24,7 @@ for x, y in loader:
     criterion(masks, y).backward()
     found += (masks > 0).sum().item()
 ",
-    find,
+    finders: &[Finder::Flow(find)],
 };
 
 fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {

@@ -1,4 +1,4 @@
-use super::{Match, Rule};
+use super::{Finder, Match, Rule};
 use crate::flow::{Action, Event, Trace, calls};
 
 pub(super) const RULE: Rule = Rule {
@@ -20,7 +20,7 @@ for x, y in loader:
     loss.backward()
     print(torch.cuda.memory_allocated())
 ",
-    find,
+    finders: &[Finder::Flow(find)],
 };
 
 fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {

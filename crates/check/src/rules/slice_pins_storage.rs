@@ -1,6 +1,6 @@
 use leakline_report::Kind;
 
-use super::{Match, Rule};
+use super::{Finder, Match, Rule};
 use crate::flow::{Sharing, Trace, is_new_tensor};
 
 pub(super) const RULE: Rule = Rule {
@@ -22,7 +22,7 @@ with torch.no_grad():
     for x in loader:
         features.append(encoder(x)[:, 0].clone())
 ",
-    find,
+    finders: &[Finder::Flow(find)],
 };
 
 fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {

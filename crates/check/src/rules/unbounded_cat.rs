@@ -1,7 +1,11 @@
 use leakline_report::Kind;
 
-use super::{Match, Rule};
+use super::{Finder, Match, Rule};
 use crate::flow::{Action, Event, Form, Guard, Over, Role, Size, Trace, Write};
+use crate::syntax;
+use crate::usage::{Belief, Change, Outline, Place};
+
+const LABEL: &str = "adds rows at every step, and nothing removes them";
 
 pub(super) const RULE: Rule = Rule {
     name: "unbounded-cat",
@@ -24,7 +28,7 @@ for x, y in loader:
     loss.backward()
     seen = torch.cat([seen[-512:], model(x).detach()])
 ",
-    find,
+    finders: &[Finder::Flow(find), Finder::Usage(find_by_use)],
 };
 
 fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {
@@ -51,6 +55,26 @@ fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {
         .writes()
         .filter(|(_, write)| write.form == Form::Concatenation && is_bulky(write))
         .filter(grows)
-        .map(|(event, write)| Match::of_write(event, &write, "adds rows at every step, and nothing removes them"))
+        .map(|(event, write)| Match::of_write(event, &write, LABEL))
         .collect()
+}
+
+fn find_by_use<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
+    let grows = |change: &&Change<'a>| {
+        let function = outline.function_of(change.line);
+        let may_cut = |other: &&Change<'a>| {
+            other.may_remove()
+                && outline.function_of(other.line).name() != "__init__"
+                && !outline.initialises(other, change)
+        };
+        change.value().is_some_and(|value| syntax::concatenated_onto(change.target, value).is_some())
+            && outline.place(change.holder, change.line) == Place::Own
+            && !change.target.is_subscript_expr()
+            && !function.class_is(&["cache", "evaluator", "builder", "layer"])
+            && outline.is_done_at_each_call(change.line)
+            && !outline.is_limited(change)
+            && !outline.changes_like(change).iter().any(may_cut)
+    };
+    let growing = outline.changes().iter().filter(grows);
+    growing.map(|change| Match::of_change(outline, change, LABEL).believed(Belief::Likely)).collect()
 }

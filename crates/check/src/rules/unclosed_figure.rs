@@ -1,7 +1,10 @@
 use leakline_report::Kind;
 
-use super::{Match, Rule};
+use super::{Finder, Match, Rule};
 use crate::flow::{Action, Event, Trace, calls};
+use crate::usage::Outline;
+
+const HOLDER: &str = "pyplot's Gcf.figs";
 
 pub(super) const RULE: Rule = Rule {
     name: "unclosed-figure",
@@ -25,7 +28,7 @@ for step, x in enumerate(loader):
     fig.savefig(f"{step}.png")
     plt.close(fig)
 "#,
-    find,
+    finders: &[Finder::Flow(find), Finder::Usage(find_by_use)],
 };
 
 fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {
@@ -39,6 +42,11 @@ fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {
         .events
         .iter()
         .filter(piles_up)
-        .map(|event| Match::new(event.site, "pyplot's Gcf.figs".into(), "opens one more figure each time"))
+        .map(|event| Match::new(event.site, HOLDER.into(), "opens one more figure each time"))
         .collect()
+}
+
+fn find_by_use<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
+    let figures = outline.open_figures().into_iter();
+    figures.map(|figure| Match::new(figure.site, HOLDER.into(), figure.label).believed(figure.belief)).collect()
 }

@@ -1,6 +1,6 @@
 use leakline_report::Kind;
 
-use super::{Match, Rule};
+use super::{Finder, Match, Rule};
 use crate::flow::{Action, Event, Trace};
 use crate::syntax;
 
@@ -26,7 +26,7 @@ for x in loader:
     pointer = libc.malloc(1 << 20)
     libc.free(pointer)
 ",
-    find,
+    finders: &[Finder::Flow(find)],
 };
 
 fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {

@@ -1,6 +1,6 @@
 use leakline_report::Kind;
 
-use super::{Match, Rule};
+use super::{Finder, Match, Rule};
 use crate::flow::{Action, Growth, Sharing, Trace};
 
 pub(super) const RULE: Rule = Rule {
@@ -24,7 +24,7 @@ for x, y in loader:
     labels.append(y.clone())
 labels = torch.cat(labels)
 ",
-    find,
+    finders: &[Finder::Flow(find)],
 };
 
 fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {

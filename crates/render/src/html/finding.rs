@@ -13,8 +13,9 @@ pub(super) fn sections(report: &Report) -> Markup {
     // A lone finding's headline is already the page's.
     let repeats_verdict = report.findings.len() == 1 && !phrases::is_lint(report);
     html! {
-        @for finding in &report.findings {
+        @for finding in report.findings.iter().chain(&report.likely) {
             @let heading = if repeats_verdict { "The cause".to_owned() } else { sentence(&phrases::headline(finding)) };
+            @let heading = if finding.is_likely { format!("Likely: {}", phrases::headline(finding)) } else { heading };
             section.sheet { (card(finding, &heading, finding.rule.as_deref().unwrap_or(finding.kind.name()))) }
         }
     }

@@ -11,7 +11,7 @@ use crate::{phrases, stacks};
 pub(super) fn write(screen: &mut Screen, finding: &Finding, verdict: Verdict) {
     let word = phrases::finding_word(finding, verdict);
     let word = finding.rule.as_ref().map_or(word.to_owned(), |rule| format!("{word}[{rule}]"));
-    let ink = if verdict == Verdict::Healthy { Ink::Unsure } else { Ink::Bad };
+    let ink = if verdict == Verdict::Healthy || finding.is_likely { Ink::Unsure } else { Ink::Bad };
     screen.headline(ink, &word, &phrases::headline(finding));
     if let Some(location) = &finding.location {
         source(screen, ink, location, finding.label.as_deref().unwrap_or_default());

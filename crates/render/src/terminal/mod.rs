@@ -35,7 +35,7 @@ pub(crate) fn peak_text(report: &Report) -> Option<String> {
 
 fn write(report: &Report, style: Style, shows_peak: bool) -> String {
     let mut screen = Screen::new(style);
-    for finding in &report.findings {
+    for finding in report.findings.iter().chain(&report.likely) {
         finding::write(&mut screen, finding, report.verdict);
         screen.gap();
     }
