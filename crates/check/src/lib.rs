@@ -144,7 +144,8 @@ fn check_file(project: &Project, path: &Path, config: &Config) -> FileResult {
         }
     });
     let outline = Outline::new(&source);
-    for (rule, finder) in finders().filter(|_| !outline.is_tests()) {
+    let is_tests = outline.is_tests();
+    for (rule, finder) in finders().filter(|_| !is_tests) {
         if let Finder::Usage(find) = finder {
             add(rule, find(&outline), None);
         }

@@ -136,17 +136,21 @@ fn parse(text: &str, kind: PySourceType) -> Result<Suite> {
 /// Strings are not told from code, hence the generous bound.
 fn nests_absurdly(text: &str) -> bool {
     const BOUND: usize = 20_000;
-    let (mut brackets, mut signs) = (0usize, 0);
-    text.len() > BOUND
-        && text.bytes().any(|byte| {
-            match byte {
-                b'(' | b'[' | b'{' => brackets += 1,
-                b')' | b']' | b'}' => brackets = brackets.saturating_sub(1),
-                _ => {}
-            }
-            signs = if matches!(byte, b'-' | b'+' | b'~' | b' ') { signs + 1 } else { 0 };
-            brackets.max(signs) > BOUND
-        })
+    let bytes = text.as_bytes();
+    let is_sign = |byte: &u8| matches!(byte, b'-' | b'+' | b'~' | b' ');
+    let mut brackets = 0usize;
+    let opens_too_many = |byte: &u8| {
+        match byte {
+            b'(' | b'[' | b'{' => brackets += 1,
+            b')' | b']' | b'}' => brackets = brackets.saturating_sub(1),
+            _ => {}
+        }
+        brackets > BOUND
+    };
+    // A run of signs that is longer than the bound covers a whole chunk of half that length.
+    bytes.chunks_exact(BOUND / 2).any(|chunk| chunk.iter().all(is_sign))
+        || bytes.iter().filter(|byte| matches!(byte, b'(' | b'[' | b'{')).count() > BOUND
+            && bytes.iter().any(opens_too_many)
 }
 
 #[derive(Default)]
@@ -156,7 +160,11 @@ struct Nesting {
 }
 
 impl Nesting {
-    fn descend(&mut self, walk: impl FnOnce(&mut Self)) {
+    fn descend(&mut self, node: impl Ranged, walk: impl FnOnce(&mut Self)) {
+        // Each level takes a character, except that a statement may be just its expression.
+        if self.depth + node.range().len().to_usize() + 1 < MAX_NESTING {
+            return;
+        }
         if self.depth == MAX_NESTING {
             self.too_deep = true;
             return;
@@ -169,14 +177,14 @@ impl Nesting {
 
 impl Visitor<'_> for Nesting {
     fn visit_stmt(&mut self, stmt: &Stmt) {
-        self.descend(|this| visitor::walk_stmt(this, stmt));
+        self.descend(stmt, |this| visitor::walk_stmt(this, stmt));
     }
 
     fn visit_expr(&mut self, expr: &Expr) {
-        self.descend(|this| visitor::walk_expr(this, expr));
+        self.descend(expr, |this| visitor::walk_expr(this, expr));
     }
 
     fn visit_pattern(&mut self, pattern: &Pattern) {
-        self.descend(|this| visitor::walk_pattern(this, pattern));
+        self.descend(pattern, |this| visitor::walk_pattern(this, pattern));
     }
 }

@@ -28,13 +28,14 @@ fn outcome(files: &[(&str, &[u8])]) -> Outcome {
     check(&options(project(files).path())).unwrap()
 }
 
-/// `train.py:5 graph-in-container` for each finding.
+/// `train.py:5 graph-in-container` for each finding, and `train.py:5 likely graph-in-container` for each likely one.
 fn found(outcome: &Outcome) -> Vec<String> {
     let describe = |finding: &leakline_report::Finding| {
         let place = finding.location.as_ref().unwrap().to_string();
-        format!("{} {}", place.rsplit('/').next().unwrap(), finding.rule.as_ref().unwrap())
+        let likely = if finding.is_likely { "likely " } else { "" };
+        format!("{} {likely}{}", place.rsplit('/').next().unwrap(), finding.rule.as_ref().unwrap())
     };
-    outcome.report.findings.iter().map(describe).collect()
+    outcome.report.findings.iter().chain(&outcome.report.likely).map(describe).collect()
 }
 
 #[test]
@@ -177,6 +178,35 @@ fn the_command_line_overrides_the_configuration() {
         [count(&[], &[]), count(&["graph-in-container"], &[]), count(&["ALL"], &["graph-in-container"])],
         [0, 1, 0]
     );
+}
+
+#[test]
+fn a_likely_leak_is_shown_and_becomes_a_finding_only_if_selected() {
+    let code = b"seen = {}\ndef handle(request_id, image):\n    seen[request_id] = image\n";
+    let check_with = |table: &str, select: &[&str], ignore: &[&str]| {
+        let folder = project(&[("pyproject.toml", format!("[tool.leakline]\n{table}").as_bytes()), ("app.py", code)]);
+        let names = |names: &[&str]| names.iter().map(ToString::to_string).collect();
+        check(&Options { select: names(select), ignore: names(ignore), ..options(folder.path()) }).unwrap().report
+    };
+    let counts = |report: leakline_report::Report| (report.verdict, report.findings.len(), report.likely.len());
+    let (shown, selected, hidden) = ((Verdict::Inconclusive, 0, 1), (Verdict::Leak, 1, 0), (Verdict::Healthy, 0, 0));
+    assert_eq!(counts(check_with("", &[], &[])), shown);
+    assert_eq!(counts(check_with("select = ['ALL']", &[], &[])), shown);
+    assert_eq!(counts(check_with("", &["likely"], &[])), selected);
+    assert_eq!(counts(check_with("select = ['object', 'likely']", &[], &[])), selected);
+    assert_eq!(counts(check_with("", &["graph", "likely"], &[])), hidden);
+    assert_eq!(counts(check_with("ignore = ['likely']", &[], &[])), hidden);
+    assert_eq!(counts(check_with("select = ['likely']", &[], &["likely"])), hidden);
+
+    let report = check_with("", &[], &[]);
+    assert!(github(&report).starts_with("::warning title=leakline (state-never-removed),"));
+    assert!(sarif(&report).contains(r#""level": "warning""#));
+}
+
+#[test]
+fn a_file_of_tests_is_not_judged_by_its_usage() {
+    let code = b"seen = {}\ndef handle(request_id, image):\n    seen[request_id] = image\ndef test_it(): pass\n";
+    assert_eq!(found(&outcome(&[("test_app.py", code), ("test.py", code)])), ["test.py:3 likely state-never-removed"]);
 }
 
 #[test]

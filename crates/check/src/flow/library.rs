@@ -200,8 +200,13 @@ impl<'a> Machine<'a> {
                 self.collection(Container::Dict, element)
             }
             ("copy", "deepcopy") if matches!(self.class_of(first), Some(Class::Layer(_) | Class::Instance(_))) => {
-                // Most often a target network, which may be frozen by means that are not followed.
-                Value::default()
+                if !self.trace.heap[first.object()?].is_frozen {
+                    // Most often a target network, which may be frozen by means that are not followed.
+                    return Some(Value::default());
+                }
+                let copy = self.allocate(Class::Layer(Layer::Opaque));
+                self.trace.heap[copy].is_frozen = true;
+                Type::Object(copy).into()
             }
             ("copy", "deepcopy") if self.contents(first).tensor().is_some_and(|tensor| tensor.owner.is_some()) => {
                 let size = self.contents(first).tensor()?.size;

@@ -7,6 +7,7 @@ use super::call::Arguments;
 use super::heap::Container;
 use super::value::{Sharing, Size, Tensor, Type, Value};
 use crate::syntax;
+use crate::usage::is_output_name;
 
 #[rustfmt::skip]
 const VIEWS: &[&str] = &[
@@ -176,6 +177,8 @@ impl<'a> Machine<'a> {
             // Not a tensor after all, but a model's or loader's tuple or dict.
             Type::Str(name) if name.contains("loss") => return Self::tensor_attribute(value, tensor, "loss"),
             Type::Str("last_hidden_state") => return Self::tensor_attribute(value, tensor, "last_hidden_state"),
+            // Such a dict also has counts and scores, which have no graph.
+            Type::Str(name) if tensor.has_graph && !is_output_name(name) => return self.doubted(value),
             Type::Str(_) | Type::Int(_) if tensor.may_be_tuple || key.int().is_none() => return value,
             _ if self.contents(key).tensor().is_some() => {
                 return self.computed(value, Some(tensor.size.min(Size::Unknown)));

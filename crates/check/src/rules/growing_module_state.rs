@@ -80,6 +80,7 @@ fn find_by_use<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
         let is_meant = function.class_is(&["evaluator", "evaluation", "builder", "benchmark", "profiler"]);
         (!is_emptied
             && !is_meant
+            && !outline.is_optional(change.line)
             && (outline.is_done_at_each_call(change.line)
                 || follows_stream && outline.repeats(change.line) >= Belief::Likely)
             && !outline.is_limited(change)

@@ -50,8 +50,11 @@ fn find<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
                 owner.class.is_some_and(|class| class.bases().iter().all(|base| syntax::last_name(base) == "object"))
                     && (owner.name() == "__init__"
                         || outline.callers(owner).any(|it| outline.function_of(it.line).name() == "__init__"));
-            Some("keeps this object for as long as the module lives")
-                .filter(|_| is_outsider && function.is_some_and(|hook| stores_argument(outline, hook)))?
+            let mut made = outline.calls_named(owner.class_name()).iter().peekable();
+            let is_made_once = made.peek().is_some() && made.all(|it| outline.repeats(it.line) == Belief::No);
+            Some("keeps this object for as long as the module lives").filter(|_| {
+                is_outsider && !is_made_once && function.is_some_and(|hook| stores_argument(outline, hook))
+            })?
         };
         let site = outline.site(call.line, call.expr);
         Some(Match::new(site, site.spell(target), label).believed(Belief::Likely))

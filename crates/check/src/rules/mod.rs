@@ -161,7 +161,14 @@ mod tests {
         let outcome = check(&Options { paths: vec![folder.path().into()], ..Options::default() }).unwrap();
         assert_eq!(outcome.warnings, [""; 0]);
         let notes = outcome.report.notes.into_iter().filter_map(|note| note.rule);
-        outcome.report.findings.into_iter().filter_map(|finding| finding.rule).chain(notes).collect()
+        outcome
+            .report
+            .findings
+            .into_iter()
+            .chain(outcome.report.likely)
+            .filter_map(|finding| finding.rule)
+            .chain(notes)
+            .collect()
     }
 
     #[test]

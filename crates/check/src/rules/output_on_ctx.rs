@@ -73,10 +73,11 @@ fn stores_output<'a>(outline: &Outline<'a>, change: &Change<'a>) -> bool {
             false
         } else if method.name().ends_with("setup_context") {
             let output = method.def.and_then(|def| def.parameters.iter().nth(2)).map_or("", |it| it.name().as_str());
-            let mut sources = outline.changes_in(method).filter(|it| syntax::same(it.target, value)).filter_map(Change::bound);
-            syntax::last_name(value) == output || 
-                // An operator's outputs may also be handles or sizes.
-                !has_word(syntax::last_name(value), &["handle", "size", "shape", "num"]) && sources.any(|source| syntax::last_name(source) == output)
+            let mut sources =
+                outline.changes_in(method).filter(|it| syntax::same(it.target, value)).filter_map(Change::bound);
+            // An operator's outputs may also be handles or sizes.
+            let is_tensor = !has_word(syntax::last_name(value), &["handle", "size", "shape", "num"]);
+            syntax::last_name(value) == output || is_tensor && sources.any(|source| syntax::last_name(source) == output)
         } else {
             is_new(outline, value, change.line) && is_returned(outline, value, change.line)
         }

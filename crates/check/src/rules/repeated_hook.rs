@@ -64,7 +64,7 @@ fn find_by_use<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
             Belief::Unknown if runs_model(outline, call) => Belief::Likely,
             // A name such as `add_forward_hook` says what it sets up, not how often it is called.
             Belief::Likely if has_word(function.name(), &["hook"]) => Belief::Unknown,
-            // Such a test most often asks whether the hook is there already.
+            _ if is_guarded_by_record(outline, call) => Belief::No,
             Belief::Certain if !outline.conditions(call.line).is_empty() => Belief::Likely,
             belief => belief,
         };
@@ -96,6 +96,14 @@ fn outlasts_call<'a>(outline: &Outline<'a>, call: &Call<'a>, target: &'a Expr) -
             })
     };
     !ruff_python_ast::helpers::any_over_expr(source.unwrap_or(target), is_made_here)
+}
+
+/// Whether a test reads something that the function also writes, as it does to remember what has a hook already.
+fn is_guarded_by_record<'a>(outline: &Outline<'a>, call: &Call<'a>) -> bool {
+    let conditions = outline.conditions(call.line);
+    let mut changes =
+        outline.changes_in(outline.function_of(call.line)).filter(|change| change.line.id >= call.line.id);
+    changes.any(|change| conditions.iter().any(|(test, _)| mentions(test, change.name())))
 }
 
 fn runs_model(outline: &Outline, registration: &Call) -> bool {

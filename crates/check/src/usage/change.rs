@@ -14,6 +14,7 @@ pub(crate) struct Change<'a> {
     /// `self.seen[key]` in the same.
     pub target: &'a Expr,
     pub edit: Edit<'a>,
+    name: &'a str,
 }
 
 #[derive(Clone, Copy)]
@@ -52,11 +53,11 @@ impl<'a> Change<'a> {
         while let Some((dict, "setdefault" | "get", _)) = syntax::method_call(holder) {
             holder = syntax::without_subscripts(dict);
         }
-        Self { line, holder, target, edit }
+        Self { line, holder, target, edit, name: syntax::last_name(holder) }
     }
 
     pub(crate) fn name(&self) -> &'a str {
-        syntax::last_name(self.holder)
+        self.name
     }
 
     pub(crate) fn bound(&self) -> Option<&'a Expr> {
@@ -111,7 +112,12 @@ pub(crate) fn is_empty_container(value: &Expr) -> bool {
 }
 
 fn assignment<'a>(line: Line<'a>, target: &'a Expr, value: &'a Expr, position: Option<usize>) -> Change<'a> {
-    let reads_target = |part: &Expr| syntax::last_name(part) == syntax::last_name(target) && syntax::same(part, target);
+    let name = syntax::last_name(target);
+    let reads_target = |part: &Expr| {
+        std::mem::discriminant(part) == std::mem::discriminant(target)
+            && syntax::last_name(part) == name
+            && (target.is_name_expr() || syntax::same(part, target))
+    };
     let edit = if ruff_python_ast::helpers::any_over_expr(value, reads_target) {
         Edit::Update { value, is_sum: value.as_bin_op_expr().is_some_and(|sum| is_sum_with(sum, target)) }
     } else if let Expr::Subscript(item) = target {

@@ -87,7 +87,7 @@ impl<'a> Inquiry<'_, 'a> {
 
     /// Whether a value comes from a call that cannot be looked into, so that its parts may be anything.
     fn is_opaque(&self, value: &'a Expr, line: Line<'a>) -> bool {
-        value.as_call_expr().is_some_and(|call| self.outline.callee(&Call { expr: value, call, line }).is_none())
+        value.as_call_expr().is_some_and(|call| self.outline.callee(&Call::new(value, call, line)).is_none())
     }
 
     fn attribute(&self, name: &str) -> Belief {

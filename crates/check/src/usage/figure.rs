@@ -2,6 +2,7 @@
 
 use ruff_python_ast::{Expr, Stmt};
 
+use super::recurrence::is_loop;
 use super::{Belief, Call, Function, Line, Outline, ends_in_word, has_word, mentions};
 use crate::flow::Site;
 use crate::syntax;
@@ -60,7 +61,9 @@ impl<'a> Outline<'a> {
             let closes_all = close.call.arguments.args.first().is_some_and(Expr::is_string_literal_expr);
             is_kept_on_self || closes_all && self.function_of(close.line).shares_class_with(function)
         };
-        if self.may_close(function, MAX_CALLS) || self.calls_named("close").iter().any(closes_it) {
+        if self.may_close(function, MAX_CALLS) && !self.closes_only_the_last(call)
+            || self.calls_named("close").iter().any(closes_it)
+        {
             return Belief::No;
         }
         if self.hands_figure_on(call) {
@@ -69,6 +72,15 @@ impl<'a> Outline<'a> {
             return callers.max().unwrap_or(Belief::Unknown).min(Belief::Likely);
         }
         self.left_open(call.line)
+    }
+
+    /// Whether figures are opened in a loop, and one `plt.close()` comes after it.
+    fn closes_only_the_last(&self, call: &Call<'a>) -> bool {
+        let closes_one = |close: &&Call<'a>| {
+            close.call.arguments.args.iter().all(Expr::is_name_expr) && !self.around(close.line).any(is_loop)
+        };
+        let closes: Vec<_> = self.calls_in(self.function_of(call.line)).filter(|it| it.name() == "close").collect();
+        self.around(call.line).any(is_loop) && !closes.is_empty() && closes.iter().all(closes_one)
     }
 
     /// For a figure that its own function does not close.
@@ -145,7 +157,7 @@ impl<'a> Outline<'a> {
         let figure = syntax::elements(target)
             .iter()
             .find(|it| it.is_name_expr() && ends_in_word(syntax::last_name(it), &["fig", "figure"]))?;
-        let (function, call) = (self.function_of(line), Call { expr: source, call: source.as_call_expr()?, line });
+        let (function, call) = (self.function_of(line), Call::new(source, source.as_call_expr()?, line));
         let uses_it =
             |outlet: &Call| has_word(outlet.name(), OUTLETS) && mentions(outlet.expr, syntax::last_name(figure));
         let is_left = !self.is_pyplot(&call)

@@ -2,9 +2,9 @@
 
 use std::cell::Cell;
 
-use ruff_python_ast::{Expr, ExprCall};
+use ruff_python_ast::{Expr, ExprCall, Stmt};
 
-use super::{Belief, Call, Change, Function, Line, Outline, has_word, mentions};
+use super::{Belief, Call, Change, Function, Line, Outline, ends_in_word, has_word, mentions};
 use crate::flow::{DISCRETE, keeps_graph};
 use crate::syntax;
 
@@ -102,12 +102,16 @@ impl<'a> Outline<'a> {
     }
 }
 
+pub(crate) fn is_output_name(name: &str) -> bool {
+    has_word(name, OUTPUTS)
+}
+
 pub(super) fn cuts_graph(expr: &Expr) -> bool {
     let name = syntax::last_name(expr);
     match expr {
         Expr::Call(call) => {
             let is_constructor = name.ends_with("_like") || name.starts_with("new_");
-            CUTS.contains(&name)
+            CUTS.contains(&name) && call.arguments.find_keyword("create_graph").is_none()
                 || DISCRETE.contains(&name)
                 || is_constructor
                 || name == "float" && call.func.is_name_expr()
@@ -133,7 +137,7 @@ impl<'a> Inquiry<'_, 'a> {
                 self.graph(&attribute.value, Part::Key(&attribute.attr), context)
             }
             Expr::Subscript(item) => self.graph(&item.value, part_named(&item.slice), context),
-            Expr::Call(call) => self.result(Call { expr, call, line: context.line }, part, context),
+            Expr::Call(call) => self.result(Call::new(expr, call, context.line), part, context),
             Expr::BinOp(operation) => self.any([&*operation.left, &*operation.right], context),
             Expr::UnaryOp(operation) => self.graph(&operation.operand, part, context),
             Expr::Starred(starred) => self.graph(&starred.value, part, context),
@@ -185,9 +189,12 @@ impl<'a> Inquiry<'_, 'a> {
             self.any(call.receiver(), context)
         } else if let ("get" | "pop", Some(dict), [key, ..]) = (name, call.receiver(), &*call.call.arguments.args) {
             self.graph(dict, part_named(key), context)
-        } else if is_operation || computes {
+        } else if is_operation || computes || self.is_record(name) {
             let receiver = call.receiver().filter(|_| library.is_empty());
-            self.any(receiver.into_iter().chain(arguments(call.call)), context)
+            let inputs = self.any(receiver.into_iter().chain(arguments(call.call)), context);
+            // People compute a loss in order to backpropagate it.
+            let is_loss = has_word(name, &["loss"]) || name.contains("cross_entropy");
+            if is_loss && inputs == Belief::Unknown { Belief::Likely } else { inputs }
         } else if self.is_model(&call) {
             match part {
                 Part::Key(key) if !has_word(key, OUTPUTS) => Belief::Unknown,
@@ -204,6 +211,14 @@ impl<'a> Inquiry<'_, 'a> {
     pub(super) fn passed_through(&self, call: &'a ExprCall, context: Context<'_, 'a>) -> Belief {
         let receiver = call.func.as_attribute_expr().map(|method| &*method.value);
         self.any(receiver.into_iter().chain(arguments(call)), context).clamp(Belief::Unknown, Belief::Likely)
+    }
+
+    /// Whether a class is a dataclass or a named tuple, which only holds what it is given.
+    fn is_record(&self, class: &str) -> bool {
+        let mut classes = self.outline.lines.iter().filter_map(|line| line.stmt.as_class_def_stmt());
+        class.starts_with(char::is_uppercase)
+            && (ends_in_word(class, &["output", "result", "transition", "experience"])
+                || classes.any(|def| def.name.as_str() == class && def.body.iter().any(Stmt::is_ann_assign_stmt)))
     }
 
     fn is_model(&self, call: &Call) -> bool {

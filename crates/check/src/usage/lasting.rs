@@ -85,9 +85,10 @@ impl<'a> Outline<'a> {
         matches!(
             function.name().trim_matches('_'),
             "reset" | "clear" | "clear_cache" | "close" | "shutdown" | "stop" | "del"
-        ) && calls.all(|call| {
-            self.callee(call).is_none_or(|it| it.id != function.id) || self.repeats(call.line) == Belief::No
-        })
+        ) && function.def.is_some_and(|def| def.parameters.len() <= 1)
+            && calls.all(|call| {
+                self.callee(call).is_none_or(|it| it.id != function.id) || self.repeats(call.line) == Belief::No
+            })
     }
 
     /// Whether the instances of a method's class seem to hold a model, data or tensors.

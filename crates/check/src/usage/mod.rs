@@ -12,11 +12,13 @@ mod gradient;
 mod graph;
 mod kept_graph;
 mod lasting;
+mod lifetime;
 mod outline;
 mod recurrence;
 mod words;
 
 pub(crate) use change::{Change, Edit, Place, is_empty_container};
+pub(crate) use graph::is_output_name;
 pub(crate) use kept_graph::KeptAs;
 pub(crate) use outline::{Call, Function, Line, Outline};
 pub(crate) use words::{ends_in_word, has_word, mentions, mentions_word};

@@ -1,7 +1,7 @@
 //! A file as flat lists of its functions, statements and calls.
 
 use std::cell::OnceCell;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ruff_python_ast::visitor::{self, Visitor};
 use ruff_python_ast::{Expr, ExprCall, Stmt, StmtClassDef, StmtFunctionDef};
@@ -21,6 +21,8 @@ pub(crate) struct Function<'a> {
     /// For a method, and for the functions inside one.
     pub class: Option<&'a StmtClassDef>,
     pub is_method: bool,
+    /// Whether it has a `global` or a `nonlocal` statement.
+    pub(super) declares_outer_names: bool,
     pub(super) outer: Option<usize>,
     lines: Vec<usize>,
 }
@@ -65,11 +67,16 @@ pub(crate) struct Call<'a> {
     pub expr: &'a Expr,
     pub call: &'a ExprCall,
     pub line: Line<'a>,
+    name: &'a str,
 }
 
 impl<'a> Call<'a> {
+    pub(super) fn new(expr: &'a Expr, call: &'a ExprCall, line: Line<'a>) -> Self {
+        Self { expr, call, line, name: syntax::last_name(expr) }
+    }
+
     pub(crate) fn name(&self) -> &'a str {
-        syntax::last_name(self.expr)
+        self.name
     }
 
     pub(crate) fn receiver(&self) -> Option<&'a Expr> {
@@ -84,27 +91,31 @@ pub(crate) struct Outline<'a> {
     /// The dotted name that each imported name stands for.
     imports: FxHashMap<&'a str, String>,
     // Most files are dismissed before any of these is needed.
-    calls: OnceCell<Calls<'a>>,
+    calls: OnceCell<Vec<Call<'a>>>,
+    calls_by_name: OnceCell<Vec<Call<'a>>>,
     pub(super) changes: OnceCell<Vec<Change<'a>>>,
     pub(super) recurrences: OnceCell<Vec<Belief>>,
     pub(super) kept_graphs: OnceCell<Vec<KeptGraph<'a>>>,
 }
 
-#[derive(Default)]
-struct Calls<'a> {
-    in_order: Vec<Call<'a>>,
-    by_name: FxHashMap<&'a str, Vec<Call<'a>>>,
-}
-
 impl<'a> Outline<'a> {
     pub(crate) fn new(source: &'a Source) -> Self {
-        let top_level = Function { id: 0, def: None, class: None, is_method: false, outer: None, lines: Vec::new() };
+        let top_level = Function {
+            id: 0,
+            def: None,
+            class: None,
+            is_method: false,
+            declares_outer_names: false,
+            outer: None,
+            lines: Vec::new(),
+        };
         let mut outline = Self {
             source,
             functions: vec![top_level],
             lines: Vec::new(),
             imports: FxHashMap::default(),
             calls: OnceCell::new(),
+            calls_by_name: OnceCell::new(),
             changes: OnceCell::new(),
             recurrences: OnceCell::new(),
             kept_graphs: OnceCell::new(),
@@ -117,8 +128,12 @@ impl<'a> Outline<'a> {
     pub(crate) fn is_tests(&self) -> bool {
         let name = self.source.path.file_stem().unwrap_or_default().to_string_lossy();
         let is_test = |function: &Function| function.name().starts_with("test_") && function.name() != "test_step";
-        let path = display_path(&self.source.path);
-        let is_in_tests = Path::new(&path).is_relative() && Path::new(&path).iter().any(|part| part == "tests");
+        let has_tests = |path: &Path| path.iter().any(|part| part == "tests");
+        // A `tests` above the working directory says nothing about the project.
+        let is_in_tests = has_tests(&self.source.path) && {
+            let shown = PathBuf::from(display_path(&self.source.path));
+            shown.is_relative() && has_tests(&shown)
+        };
         is_in_tests || (name.starts_with("test_") || name.ends_with("_test")) && self.functions.iter().any(is_test)
     }
 
@@ -157,15 +172,14 @@ impl<'a> Outline<'a> {
         }
     }
 
-    fn index(&self) -> &Calls<'a> {
+    /// In the order of the source.
+    pub(crate) fn calls(&self) -> &[Call<'a>] {
         self.calls.get_or_init(|| {
-            let mut calls = Calls::default();
+            let mut calls = Vec::new();
             for &line in &self.lines {
                 each_own_expression(line.stmt, |expr| {
                     if let Expr::Call(call) = expr {
-                        let call = Call { expr, call, line };
-                        calls.in_order.push(call);
-                        calls.by_name.entry(call.name()).or_default().push(call);
+                        calls.push(Call::new(expr, call, line));
                     }
                 });
             }
@@ -173,12 +187,15 @@ impl<'a> Outline<'a> {
         })
     }
 
-    pub(crate) fn calls(&self) -> &[Call<'a>] {
-        &self.index().in_order
-    }
-
     pub(crate) fn calls_named(&self, name: &str) -> &[Call<'a>] {
-        self.index().by_name.get(name).map_or(&[], Vec::as_slice)
+        // Lengths tell most names apart without reading them.
+        let calls = self.calls_by_name.get_or_init(|| {
+            let mut calls = self.calls().to_vec();
+            calls.sort_by_key(|call| (call.name.len(), call.name));
+            calls
+        });
+        let first = calls.partition_point(|call| (call.name.len(), call.name) < (name.len(), name));
+        &calls[first..first + calls[first..].partition_point(|call| call.name == name)]
     }
 
     /// The calls in a statement or a function, at any depth.
@@ -268,6 +285,7 @@ impl<'a> Builder<'_, 'a> {
             def: Some(def),
             class: class.or(outline.functions[self.function].class),
             is_method: class.is_some(),
+            declares_outer_names: false,
             outer: Some(self.function),
             lines: Vec::new(),
         });
@@ -290,6 +308,7 @@ impl<'a> Visitor<'a> for Builder<'_, 'a> {
         self.outline.functions[self.function].lines.push(id);
         match stmt {
             Stmt::FunctionDef(def) => self.add_function(def),
+            Stmt::Global(_) | Stmt::Nonlocal(_) => self.outline.functions[self.function].declares_outer_names = true,
             Stmt::Import(import) => self.add_imports(None, &import.names),
             Stmt::ImportFrom(import) => {
                 // The dot keeps the project's own `.torch` apart from the library.

@@ -64,7 +64,7 @@ impl<'a> Outline<'a> {
 
     /// A stricter test: it certainly repeats, or it is part of what its object is for, as `update` and `predict` are.
     pub(crate) fn is_done_at_each_call(&self, line: Line) -> bool {
-        let repeats = self.repeats(line);
+        let repeats = self.repeats(line).min(self.recurrence(self.function_of(line)));
         repeats == Belief::Certain || repeats == Belief::Likely && self.is_main_work(self.function_of(line), 2)
     }
 
@@ -85,6 +85,18 @@ impl<'a> Outline<'a> {
         } else {
             function
         }
+    }
+
+    /// Whether a line depends on an option of its object, such as `self.debug`, which is off unless someone wants it.
+    pub(crate) fn is_optional(&self, line: Line) -> bool {
+        let is_option = |test: &Expr| {
+            test.as_attribute_expr()
+                .is_some_and(|flag| syntax::is_self(&flag.value) && flag.attr.as_str() != "training")
+        };
+        self.conditions(line).into_iter().filter(|&(_, outcome)| outcome).any(|(test, _)| match test {
+            Expr::BoolOp(parts) => parts.values.iter().any(is_option),
+            _ => is_option(test),
+        })
     }
 
     /// `if i % 100 == 0`, in a loop.
@@ -196,7 +208,7 @@ impl<'a> Outline<'a> {
         self.calls_named("eval").iter().any(|call| call.line.function == function.id && call.receiver().is_some())
     }
 
-    fn is_over_batches(line: Line) -> bool {
+    pub(super) fn is_over_batches(line: Line) -> bool {
         let Stmt::For(each) = line.stmt else { return false };
         let is_batch = |part: &Expr| matches!(syntax::last_name(part), "batch" | "batch_idx" | "micro_batch");
         let is_loader = |part: &Expr| {

@@ -35,7 +35,7 @@ class Sound(L.LightningModule):
         x, y = batch
         logits = self.net(x)
         loss = F.cross_entropy(logits, y)
-        self.outputs.append(logits)
+        self.outputs.append(logits)  # expect: likely graph-in-container
         self.numbers.append(loss.item())
         self.logged(logits, y)
         self.log("auroc", self.logged)

@@ -134,3 +134,11 @@ for x in loader:
     previous = loss
     pool.append(loss)
     pool = [kept for kept in pool if kept < 1]
+
+
+def sample_from_a_frozen_copy(build, loader):
+    import copy
+
+    generator = build().train().requires_grad_(False)
+    average = copy.deepcopy(generator).eval()
+    return [average(z) for z in loader]

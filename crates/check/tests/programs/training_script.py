@@ -31,7 +31,7 @@ def train(loader, model, criterion, optimizer, scaler, seen):
         scaler.step(optimizer)
         losses.update(loss, images.size(0))
         seen.setdefault("loss", []).append(loss)  # expect: graph-in-container
-        recent.append(loss)
+        recent.append(loss)  # expect: likely graph-in-container
         if i == 0:
             seen["first"] = output
 
