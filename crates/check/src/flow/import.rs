@@ -7,7 +7,6 @@ use ruff_python_ast::{StmtImport, StmtImportFrom};
 use super::heap::{Class, Key, ObjectId};
 use super::value::{Type, Value};
 use super::{Frame, Machine};
-use crate::project;
 use crate::source::Source;
 
 const MAX_IMPORT_DEPTH: usize = 40;
@@ -72,7 +71,7 @@ impl<'a> Machine<'a> {
         }
         // Modules may import each other.
         self.imports[index].resolved = Some(Value::default());
-        let value = if let Some(stem) = self.project.and_then(|_| project::locate(&importer.path, level, module)) {
+        let value = if let Some(stem) = self.project.and_then(|project| project.locate(&importer.path, level, module)) {
             self.packages.push(stem);
             let package = self.packages.len() - 1;
             match member {

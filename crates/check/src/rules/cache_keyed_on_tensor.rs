@@ -61,8 +61,18 @@ fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {
 fn find_by_use<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
     let is_tensor = |annotation: &Expr| syntax::last_name(annotation) == "Tensor";
     let found = |function: &Function<'a>| {
-        let def = function.def.filter(|def| def.parameters.iter().filter_map(|it| it.annotation()).any(is_tensor))?;
-        let cache = outline.standard_cache(def)?;
+        let def = function.def?;
+        let is_tensor_field = |expr: &&Expr| {
+            expr.as_attribute_expr().is_some_and(|field| {
+                let owner = field.value.as_name_expr().filter(|_| !syntax::is_self(&field.value));
+                matches!(field.attr.as_str(), "device" | "shape")
+                    && owner.is_some_and(|it| def.parameters.includes(&it.id))
+            })
+        };
+        let cache = outline.standard_cache(def).filter(|_| {
+            def.parameters.iter().filter_map(|it| it.annotation()).any(is_tensor)
+                || syntax::expressions(&def.body).iter().any(is_tensor_field)
+        })?;
         let is_unbounded = syntax::unbounded_cache(def).is_some() && !outline.has_text("cache_clear");
         is_unbounded
             .then(|| Match::new(outline.site_in(function, cache), def.name.to_string(), LABEL).believed(Belief::Likely))

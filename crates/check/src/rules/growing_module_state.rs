@@ -84,7 +84,8 @@ fn find_by_use<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
             && (outline.is_done_at_each_call(change.line)
                 || follows_stream && outline.repeats(change.line) >= Belief::Likely)
             && !outline.is_limited(change)
-            && (is_bulky(outline, change, value) || follows_stream && !value.is_literal_expr()))
+            && (is_bulky(outline, change, value)
+                || (follows_stream || function.is_handler()) && !value.is_literal_expr()))
         .then(|| Match::of_change(outline, change, "adds to it at every call, and nothing removes anything"))
     };
     outline.changes().iter().filter_map(found).map(|found| found.believed(Belief::Likely)).collect()

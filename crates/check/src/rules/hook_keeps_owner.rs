@@ -65,9 +65,11 @@ fn find<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
 fn stores_argument<'a>(outline: &Outline<'a>, hook: &Function<'a>) -> bool {
     let is_tensor =
         |value: &Expr| mentions_word(value, &["output", "out", "input", "activation", "grad", "feature", "o"]);
-    outline
-        .changes_in(hook)
-        .any(|change| outline.place(change.holder, change.line) == Place::Own && change.value().is_some_and(is_tensor))
+    outline.changes_in(hook).any(|change| {
+        outline.place(change.holder, change.line) == Place::Own && change.value().is_some_and(is_tensor)
+            // One detached tensor, replaced at each call, costs little.
+            && change.bound().is_none_or(|value| !mentions(value, "detach"))
+    })
 }
 
 /// Whether a hook on a tensor refers to that tensor, or one on a graph's node to an object that keeps tensors.

@@ -81,8 +81,14 @@ fn has_endless_entries<'a>(outline: &Outline<'a>, change: &Change<'a>) -> Option
         let is_forgotten = change.holder.is_attribute_expr() && has_tidy_sibling(outline, change, key);
         return Some(if is_forgotten { Belief::Certain } else { Belief::Likely });
     }
-    (counts_frames(outline, change, key) || is_cache(outline, change) && is_open_ended(outline, change, key))
-        .then_some(Belief::Likely)
+    // A data set has as many keys as samples.
+    let function = outline.function_of(change.line);
+    let is_for_each_sample =
+        function.name() == "__getitem__" && function.class_is(&["dataset"]) && has_word(change.name(), &["cache"]);
+    (is_for_each_sample
+        || counts_frames(outline, change, key)
+        || is_cache(outline, change) && is_open_ended(outline, change, key))
+    .then_some(Belief::Likely)
 }
 
 /// Trimming the list of one request, as `del seen[key][0]` does, leaves that request's entry in place.

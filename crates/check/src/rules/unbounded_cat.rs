@@ -71,6 +71,8 @@ fn find_by_use<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
             && outline.place(change.holder, change.line) == Place::Own
             && !change.target.is_subscript_expr()
             && !function.class_is(&["cache", "evaluator", "builder", "layer"])
+            // torchmetrics resets what was declared to it.
+            && outline.calls_named("add_state").is_empty()
             && outline.is_done_at_each_call(change.line)
             && !outline.is_limited(change)
             && !outline.changes_like(change).iter().any(may_cut)

@@ -2,8 +2,8 @@
 
 use ruff_python_ast::{Expr, Operator, Stmt};
 
-use super::{Call, Function, Line, Outline, mentions};
-use crate::flow::SHRINKING_METHODS;
+use super::{Call, Function, Line, Outline, has_word, mentions};
+use crate::flow::{SHRINKING_METHODS, keeps_graph};
 use crate::syntax;
 
 #[derive(Clone, Copy)]
@@ -146,6 +146,12 @@ fn add_assignments<'a>(line: Line<'a>, target: &'a Expr, value: &'a Expr, change
     }
 }
 
+fn updates_tensor(method: &str) -> bool {
+    method.strip_suffix('_').is_some_and(|operation| {
+        keeps_graph(operation) || has_word(operation, &["index", "scatter", "masked", "zero", "fill", "put"])
+    })
+}
+
 fn of_call<'a>(call: &Call<'a>) -> Option<Change<'a>> {
     let (receiver, arguments) = (call.receiver()?, &call.call.arguments);
     let edit = match (call.name(), &*arguments.args) {
@@ -153,7 +159,7 @@ fn of_call<'a>(call: &Call<'a>) -> Option<Change<'a>> {
         ("setdefault", [key, value]) => Edit::Insert { key, value },
         ("update", [value]) if matches!(value, Expr::Dict(_) | Expr::DictComp(_)) => Edit::Merge { value },
         (name, _) if SHRINKING_METHODS.contains(&name) || name == "difference_update" => Edit::Shrink,
-        (name, _) if syntax::is_in_place(name) && !matches!(name, "requires_grad_" | "detach_") => {
+        (name, _) if updates_tensor(name) => {
             let edit = Edit::Update { value: call.expr, is_sum: false };
             return Some(Change::new(call.line, syntax::in_place_target(receiver), edit));
         }

@@ -3,7 +3,7 @@
 use ruff_python_ast::{Comprehension, Expr, Stmt};
 use ruff_text_size::Ranged;
 
-use super::gradient::attached_names;
+use super::gradient::{attached_names, terms};
 use super::graph::{
     Context, Inquiry, OUTPUTS, Part, SMOOTH_MEASURES, cuts_graph, may_select, strongest, tests_for_tensor,
 };
@@ -13,6 +13,12 @@ use crate::syntax;
 
 /// Such parts of a result are mostly detached already.
 const FOR_LOGGING: &[&str] = &["item", "log", "logging", "stat", "metric", "info", "tracker"];
+/// What a loss is multiplied by.
+#[rustfmt::skip]
+const FACTORS: &[&str] = &[
+    "weight", "w", "scale", "coef", "coeff", "factor", "ratio", "alpha", "beta", "gamma", "lam", "lambda", "mask", "n",
+    "num", "size", "count", "reward", "advantage", "target", "label",
+];
 
 impl<'a> Inquiry<'_, 'a> {
     /// Whether a variable, or an attribute of `self`, has a graph.
@@ -51,7 +57,9 @@ impl<'a> Inquiry<'_, 'a> {
                 Edit::Bind { value, position: Some(position) } => {
                     let is_opaque = self.is_opaque(value, change.line)
                         && position > 0
-                        && (!has_word(name, OUTPUTS) || has_word(name, FOR_LOGGING));
+                        && (!has_word(name, OUTPUTS)
+                            || has_word(name, FOR_LOGGING)
+                            || matches!(part, Part::Key(key) if !has_word(key, OUTPUTS)));
                     graph(value, Part::Position(position)).min(if is_opaque {
                         Belief::Unknown
                     } else {
@@ -124,8 +132,10 @@ impl<'a> Inquiry<'_, 'a> {
             Part::Whole | Part::Position(_) => true,
         };
         // Only a tensor has `.item()`, and few functions detach the loss that they return.
-        let is_read =
-            |call: &Call| call.name() == "item" && call.receiver().is_some_and(|it| syntax::same(it, variable));
+        let is_read = |call: &Call| {
+            call.name() == "item" && call.receiver().is_some_and(|it| syntax::same(it, variable))
+                || has_word(call.name(), &["optimize", "backprop", "minimize"]) && mentions(call.expr, name)
+        };
         if losses.is_empty()
             && name == "loss"
             && !function.has_parameter(name)
@@ -143,7 +153,10 @@ impl<'a> Inquiry<'_, 'a> {
         };
         if losses.iter().flat_map(|loss| aliases(loss)).any(|loss| syntax::last_name(root(loss)) == name) {
             if matches!(part, Part::Position(_)) { Belief::Likely } else { Belief::Certain }
-        } else if has_word(name, &["loss", "logit"]) && outline.ingredients(function, &losses).contains(name) {
+        } else if has_word(name, &["loss", "logit"]) && outline.ingredients(function, &losses).contains(name)
+            || !has_word(name, FACTORS)
+                && losses.iter().flat_map(|loss| aliases(loss)).flat_map(terms).any(|term| syntax::same(term, variable))
+        {
             Belief::Likely
         } else {
             Belief::Unknown
@@ -178,7 +191,7 @@ impl<'a> Outline<'a> {
             .find(|(target, source)| mentions(target, name) && !source.range().contains_range(variable.range()))?;
         let position = syntax::elements(target).iter().position(|part| mentions(part, name))?;
         Some(match (syntax::last_name(source), source.as_call_expr()) {
-            ("items" | "enumerate", Some(_)) if position == 0 => None,
+            ("items" | "enumerate" | "named_parameters", Some(_)) if position == 0 => None,
             ("zip", Some(zip)) => zip.arguments.args.get(position),
             _ => Some(source),
         })

@@ -13,6 +13,8 @@ const MAX_CALLS: u32 = 2;
 const OUTLETS: &[&str] = &["savefig", "save", "log", "image", "draw", "buffer", "tostring", "write", "upload"];
 #[rustfmt::skip]
 const DRAWING: &[&str] = &["plot", "imshow", "scatter", "hist", "bar", "pcolormesh", "pcolor", "contourf", "semilogy"];
+/// Each of these makes a figure of its own.
+const SEABORN_FIGURES: &[&str] = &["pairplot", "jointplot", "relplot", "catplot", "displot", "lmplot", "clustermap"];
 
 pub(crate) struct OpenFigure<'a> {
     pub site: Site<'a>,
@@ -23,7 +25,7 @@ pub(crate) struct OpenFigure<'a> {
 impl<'a> Outline<'a> {
     pub(crate) fn open_figures(&self) -> Vec<OpenFigure<'a>> {
         let mut figures = Vec::new();
-        if self.has_text("pyplot") || self.has_text("pylab") {
+        if ["pyplot", "pylab", "seaborn"].iter().any(|library| self.has_text(library)) {
             figures.extend(self.calls().iter().filter(|call| self.opens_figure(call)).map(|call| OpenFigure {
                 site: self.site(call.line, call.expr),
                 label: "opens one more figure each time",
@@ -51,6 +53,8 @@ impl<'a> Outline<'a> {
         matches!(call.name(), "figure" | "subplots" | "subplot_mosaic" | "matshow")
             && !is_reused
             && self.is_pyplot(call)
+            || SEABORN_FIGURES.contains(&call.name())
+                && self.imported_name(&call.call.func).is_some_and(|name| name.starts_with("seaborn."))
     }
 
     /// Whether the figures that a call gives are left open, again and again.
@@ -61,6 +65,9 @@ impl<'a> Outline<'a> {
             let closes_all = close.call.arguments.args.first().is_some_and(Expr::is_string_literal_expr);
             is_kept_on_self || closes_all && self.function_of(close.line).shares_class_with(function)
         };
+        if self.may_miss_close(call) {
+            return self.left_open(call.line).min(Belief::Likely);
+        }
         if self.may_close(function, MAX_CALLS) && !self.closes_only_the_last(call)
             || self.calls_named("close").iter().any(closes_it)
         {
@@ -69,9 +76,41 @@ impl<'a> Outline<'a> {
         if self.hands_figure_on(call) {
             // Its caller owns it.
             let callers = self.callers(function).filter(|_| calls > 0).map(|caller| self.piles_up(caller, calls - 1));
-            return callers.max().unwrap_or(Belief::Unknown).min(Belief::Likely);
+            let is_saved = |save: &Call| save.name() == "savefig" && self.conditions(save.line).is_empty();
+            // Few callers close a figure that has been saved for them.
+            let unseen =
+                if self.calls_in(function).any(is_saved) { self.left_open(call.line) } else { Belief::Unknown };
+            return callers.max().unwrap_or(unseen).min(Belief::Likely);
         }
         self.left_open(call.line)
+    }
+
+    /// Whether an early exit, or a second figure of the same name, comes between a figure and its `close`.
+    fn may_miss_close(&self, call: &Call<'a>) -> bool {
+        let function = self.function_of(call.line);
+        let later = || self.calls_in(function).filter(|other| other.line.id > call.line.id);
+        let Some(close) = later().find(|other| matches!(other.name(), "close" | "add_figure" | "show")) else {
+            return false;
+        };
+        let is_in_try = self.around(close.line).any(|outer| outer.stmt.is_try_stmt());
+        if close.name() != "close" || is_in_try || close.call.arguments.args.iter().any(Expr::is_string_literal_expr) {
+            return false;
+        }
+        let skips = |line: Line| match line.stmt {
+            Stmt::Return(stmt) => stmt.value.as_deref().is_none_or(Expr::is_literal_expr),
+            Stmt::Continue(_) => self.around(line).find(|&it| is_loop(it)).is_some_and(|it| it.id < call.line.id),
+            _ => false,
+        };
+        let replaces = |other: &Call| {
+            let (own, others) = (syntax::targets(call.line.stmt), syntax::targets(other.line.stmt));
+            other.line.id < close.line.id
+                && other.line.parent == call.line.parent
+                && self.opens_figure(other)
+                && own.first().zip(others.first()).is_some_and(|(own, others)| syntax::same(own, others))
+        };
+        let mut between = self.lines_of(function).filter(|line| (call.line.id..close.line.id).contains(&line.id));
+        between.any(|line| skips(line) && !self.are_exclusive(call.line, line))
+            || later().any(|other| replaces(other) && !self.are_exclusive(call.line, other.line))
     }
 
     /// Whether figures are opened in a loop, and one `plt.close()` comes after it.

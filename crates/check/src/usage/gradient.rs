@@ -1,6 +1,6 @@
 //! Where gradients are enabled, where they are computed, and what they are computed through.
 
-use ruff_python_ast::{Expr, Stmt};
+use ruff_python_ast::{Expr, Operator, Stmt};
 use ruff_text_size::Ranged;
 use rustc_hash::FxHashSet;
 
@@ -36,11 +36,22 @@ impl<'a> Outline<'a> {
     }
 
     fn off_within(&self, line: Line, calls: u32) -> bool {
-        let mut callers = self.callers(self.function_of(line)).peekable();
+        let function = self.function_of(line);
+        let mut callers = self.callers(function).chain(self.calls_of_instances(function)).peekable();
         let is_switched_off = |call: &Call| call.line.stmt.is_expr_stmt() && turns_gradients_off(call.expr);
         self.are_gradients_off_here(line)
             || self.calls_named("set_grad_enabled").iter().any(is_switched_off)
             || calls > 0 && callers.peek().is_some() && callers.all(|call| self.off_within(call.line, calls - 1))
+    }
+
+    /// For `forward`, the calls of the instances that this file makes of its class.
+    fn calls_of_instances(&self, method: &Function<'a>) -> impl Iterator<Item = &Call<'a>> + use<'_, 'a> {
+        let class = Some(method.class_name()).filter(|_| method.name() == "forward");
+        let made = self
+            .changes()
+            .iter()
+            .filter(move |change| class.is_some() && change.bound().map(syntax::last_name) == class);
+        made.flat_map(|instance| self.calls_named(instance.name()))
     }
 
     /// Whether a statement or a function computes gradients, itself or through this file's functions.
@@ -111,6 +122,19 @@ impl<'a> Outline<'a> {
             }
         }
         names
+    }
+}
+
+/// The variables that an expression adds up, as `a` and `b` in `(a.sum() + 0.1 * b) / n`.
+pub(super) fn terms(expr: &Expr) -> Vec<&Expr> {
+    match expr {
+        Expr::BinOp(operation) if operation.op == Operator::Div => terms(&operation.left),
+        Expr::BinOp(operation) => [terms(&operation.left), terms(&operation.right)].concat(),
+        Expr::UnaryOp(operation) => terms(&operation.operand),
+        Expr::Name(_) => vec![expr],
+        _ => syntax::method_call(expr)
+            .filter(|(_, name, _)| matches!(*name, "sum" | "mean"))
+            .map_or_else(Vec::new, |(summed, _, _)| terms(summed)),
     }
 }
 

@@ -26,8 +26,10 @@ const PASSES: &[&str] = &[
 #[rustfmt::skip]
 const MODELS: &[&str] = &[
     "model", "net", "network", "module", "encoder", "decoder", "generator", "discriminator", "policy", "actor",
-    "critic", "backbone", "forward", "criterion", "loss", "rnn", "lstm", "gru",
+    "critic", "backbone", "forward", "criterion", "crit", "loss", "rnn", "lstm", "gru",
 ];
+/// A model's methods that run it.
+const RUNS: &[&str] = &["encode", "decode", "embed", "feature", "rsample"];
 /// What is done to a model, other than running it.
 #[rustfmt::skip]
 const CHORES: &[&str] = &[
@@ -114,6 +116,7 @@ pub(super) fn cuts_graph(expr: &Expr) -> bool {
             CUTS.contains(&name) && call.arguments.find_keyword("create_graph").is_none()
                 || DISCRETE.contains(&name)
                 || is_constructor
+                || name.contains("grad_norm")
                 || name == "float" && call.func.is_name_expr()
                 || name != "items" && has_word(name, &["detach", "detached", "numpy", "item", "scalar", "repackage"])
         }
@@ -181,7 +184,11 @@ impl<'a> Inquiry<'_, 'a> {
         let is_operation = keeps_graph(name) || PASSES.contains(&name) || syntax::is_in_place(name);
         let computes =
             (library.starts_with("torch.") || library.starts_with("einops.")) && name.starts_with(char::is_lowercase);
-        if name == "requires_grad_" && call.call.arguments.is_empty() {
+        let cuts_each = |argument: &Expr| argument.as_lambda_expr().is_some_and(|each| cuts_graph(&each.body));
+        if arguments(call.call).any(cuts_each) {
+            Belief::No
+        } else if matches!(name, "requires_grad_" | "parameters" | "named_parameters") && call.call.arguments.is_empty()
+        {
             Belief::Likely
         } else if library.starts_with("numpy.") || library.starts_with("math.") {
             Belief::No
@@ -221,6 +228,23 @@ impl<'a> Inquiry<'_, 'a> {
                 || classes.any(|def| def.name.as_str() == class && def.body.iter().any(Stmt::is_ann_assign_stmt)))
     }
 
+    /// Only a model is asked for its parameters, or put into a mode.
+    fn is_treated_as_model(&self, object: &Expr) -> bool {
+        let name = syntax::last_name(object);
+        let is_about_it = |call: &Call| {
+            let is_assigned =
+                syntax::targets(call.line.stmt).into_iter().any(|target| syntax::last_name(target) == name);
+            call.call.arguments.is_empty()
+                && (call.receiver().is_some_and(|it| syntax::last_name(it) == name)
+                    || call.name() == "eval" && is_assigned)
+        };
+        !name.is_empty()
+            && name != "self"
+            && ["parameters", "eval", "train"]
+                .iter()
+                .any(|method| self.outline.calls_named(method).iter().any(is_about_it))
+    }
+
     fn is_model(&self, call: &Call) -> bool {
         let is_layer = |change: &Change| {
             let made_by = change.bound().and_then(Expr::as_call_expr).map(|made| &*made.func);
@@ -235,6 +259,8 @@ impl<'a> Inquiry<'_, 'a> {
                 && !has_word(name, CHORES)
                 && (has_word(name, &["loss"]) || !name.starts_with("get_"))
             || self.outline.changes_to(name).any(is_layer)
+            || self.is_treated_as_model(&call.call.func)
+            || has_word(name, RUNS) && call.receiver().is_some_and(|model| self.is_treated_as_model(model))
             || matches!(name, "step" | "shared_step" | "_step" | "common_step")
                 && call.receiver().is_some_and(syntax::is_self)
                 && self.outline.function_of(call.line).name() == "training_step"

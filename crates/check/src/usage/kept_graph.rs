@@ -6,7 +6,9 @@ use super::change::is_empty_container;
 use super::gradient::attached_names;
 use super::graph::{arguments, cuts_graph};
 use super::recurrence::is_loop;
-use super::{Belief, Call, Change, Edit, Function, Line, Outline, Place, has_word, mentions, mentions_word};
+use super::{
+    Belief, Call, Change, Edit, Function, Line, Outline, Place, ends_in_word, has_word, mentions, mentions_word,
+};
 use crate::flow::Site;
 use crate::syntax;
 
@@ -16,6 +18,8 @@ const STATISTICS: &[&str] = &[
     "running", "moving", "ema", "avg", "average", "mean", "var", "std", "stat", "momentum", "decay", "center", "queue",
     "bank", "history", "meter", "metric", "min", "max",
 ];
+
+const REPLAY: &[&str] = &["replay", "buffer", "memory", "transition", "experience"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum KeptAs {
@@ -67,11 +71,7 @@ impl<'a> Outline<'a> {
         let is_summary = matches!(kept_as, KeptAs::Statistic | KeptAs::Total);
         let is_statistic = is_summary && (self.is_statistic(change) || self.is_buffer(change.name()));
         let mut has_graph = self.adds_graph(updated, value, change.line, is_statistic);
-        if has_graph == Belief::Unknown
-            && self.is_in_careless_meter(self.function_of(change.line))
-            && is_summary
-            && self.is_given(change, value)
-        {
+        if has_graph == Belief::Unknown && self.is_careless_summary(change, kept_as) {
             has_graph = Belief::Likely;
         }
         let belief = lifetime.belief.min(has_graph);
@@ -83,19 +83,32 @@ impl<'a> Outline<'a> {
         })
     }
 
-    /// Whether a value is computed from what a method's caller passes.
-    fn is_given(&self, change: &Change<'a>, value: &'a Expr) -> bool {
+    /// Whether a meter or a metric keeps the tensors that it is given, and its class cuts no graph anywhere.
+    pub(super) fn is_careless_summary(&self, change: &Change<'a>, kept_as: KeptAs) -> bool {
+        const CUTS: &[&str] = &["detach", ".item(", "no_grad", "float(", "numpy", "add_state", "tolist"];
+        const COUNTS: &[&str] =
+            &["n", "num", "nb", "count", "size", "sample", "weight", "target", "label", "y", "true"];
         let method = self.function_of(change.line);
-        let is_count = |name: &str| {
-            has_word(name, &["n", "num", "count", "size", "weight", "target", "label", "y", "true", "sample", "nb"])
-        };
+        let (Some(class), Some(value)) = (method.class, change.value()) else { return false };
+        let text = self.source.text_of(class);
+        if !method.class_is(&["meter", "metric", "average", "statistic", "aggregator", "summary"])
+            || CUTS.iter().any(|cut| text.contains(cut))
+        {
+            return false;
+        }
         let ingredients = self.ingredients(method, &[value]);
-        !is_count(change.name())
-            && ingredients.iter().any(|name| {
-                *name != "self"
-                    && !is_count(name)
-                    && (method.has_parameter(name) || has_word(name, &["value", "output"]))
-            })
+        let is_given = |name: &&str| {
+            *name != "self"
+                && !has_word(name, COUNTS)
+                && (method.has_parameter(name) || has_word(name, &["value", "output"]))
+        };
+        let is_of_tensors = match kept_as {
+            KeptAs::Element => {
+                mentions_word(value, &["pred", "prediction", "logit", "output"]) && text.contains("torch.")
+            }
+            _ => text.contains("Tensor") && !has_word(change.name(), COUNTS),
+        };
+        is_of_tensors && ingredients.iter().any(is_given)
     }
 
     /// A quick test, since most changes are a constructor's, or a model's `x = layer(x)`.
@@ -118,7 +131,7 @@ impl<'a> Outline<'a> {
         }
         let is_bounded = |value: &Expr| syntax::last_name(value) == "deque" && !is_empty_container(value);
         // A replay buffer's bound is far too large for graphs.
-        let is_replay = has_word(change.name(), &["replay", "buffer", "memory", "transition", "experience"]);
+        let is_replay = has_word(change.name(), REPLAY);
         if !is_replay && self.changes_like(change).iter().filter_map(|other| other.bound()).any(is_bounded) {
             return None;
         }
@@ -126,6 +139,11 @@ impl<'a> Outline<'a> {
         match change.edit {
             Edit::Append { .. } => Some(KeptAs::Element),
             Edit::Insert { .. } if self.is_tensor(change) => Some(KeptAs::Statistic),
+            Edit::Insert { key, .. }
+                if is_replay && !key.is_literal_expr() && !has_word(change.name(), &["buffer"]) =>
+            {
+                Some(KeptAs::Element)
+            }
             Edit::Insert { key, .. } => {
                 (mentions_word(key, &["step", "epoch", "iteration"]) && !key.is_bin_op_expr() && is_container())
                     .then_some(KeptAs::Element)
@@ -215,6 +233,17 @@ impl<'a> Outline<'a> {
     fn kept_by_call(&self, call: &Call<'a>) -> Option<KeptGraph<'a>> {
         let function = self.function_of(call.line);
         let (holder, value, kept_as) = match (call.name(), &*call.call.arguments.args) {
+            ("add" | "push" | "store" | "append" | "insert" | "remember", parts @ [_, _, ..])
+                if let Some(replay) = call.receiver().filter(|it| ends_in_word(syntax::last_name(it), REPLAY)) =>
+            {
+                // An on-policy buffer keeps graphs on purpose, and is emptied after each update.
+                let is_on_policy = self.calls().iter().any(|other| {
+                    other.receiver().is_some_and(|it| syntax::same(it, replay))
+                        && has_word(other.name(), &["clear", "reset"])
+                });
+                let value = parts.iter().find(|part| self.has_graph(part, call.line) >= Belief::Likely);
+                (replay, value.filter(|_| !is_on_policy && self.callee(call).is_none())?, KeptAs::Element)
+            }
             ("update" | "add", [value, ..]) => {
                 let meter = call.receiver()?;
                 let is_plain_meter = self.class_made_for(meter).is_some_and(|class| has_word(class, &["meter"]))
@@ -236,7 +265,7 @@ impl<'a> Outline<'a> {
             }
             _ => return None,
         };
-        let is_for_training = kept_as == KeptAs::Statistic || self.is_in_training_step(function, 0);
+        let is_for_training = kept_as != KeptAs::Total || self.is_in_training_step(function, 0);
         (is_for_training
             && !self.are_gradients_off(call.line)
             && self.adds_graph(None, value, call.line, kept_as == KeptAs::Statistic) >= Belief::Likely)

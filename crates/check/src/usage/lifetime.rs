@@ -79,11 +79,9 @@ impl<'a> Outline<'a> {
             return Some(Lifetime { belief: if is_doubtful { Belief::Likely } else { Belief::Certain }, trains: true });
         }
         // With no `backward()` in the loop, the graph is there by mistake only if the model is being evaluated.
-        let evaluates = self.evaluates(function)
-            || has_word(function.name(), &["eval", "evaluate", "validate", "validation", "valid", "val", "test"]);
+        let evaluates = self.evaluates(function) || function.is_named_for_evaluation();
         // A loop over batches in `train` has its `backward()` in code that is out of sight.
-        let trains =
-            !evaluates && Self::is_over_batches(steps) && has_word(function.name(), &["train", "fit", "epoch"]);
+        let trains = !evaluates && has_word(function.name(), &["train", "fit", "epoch"]);
         (evaluates || trains).then_some(Lifetime { belief: Belief::Likely, trains })
     }
 
@@ -95,7 +93,7 @@ impl<'a> Outline<'a> {
             return None;
         }
         // `self.results = []` before a loop over batches does not empty it within that loop.
-        let is_in_steps = self.across_turns(change, kept_as).is_some_and(|within| within.trains);
+        let is_in_steps = self.across_turns(change, kept_as).is_some();
         let restarts: Vec<&Function> = (self.changes_like(change).into_iter())
             .filter(|other| self.restarts(other, change))
             .map(|other| self.function_of(other.line))
@@ -117,7 +115,9 @@ impl<'a> Outline<'a> {
             KeptAs::State if self.only_evaluates(function) => Belief::Likely,
             KeptAs::Total | KeptAs::Element if restarts.is_empty() => Belief::Certain,
             KeptAs::Total | KeptAs::Element | KeptAs::Statistic if trains => Belief::Likely,
-            KeptAs::Total | KeptAs::Statistic if self.is_in_careless_meter(function) => Belief::Likely,
+            KeptAs::Total | KeptAs::Statistic | KeptAs::Element if self.is_careless_summary(change, kept_as) => {
+                Belief::Likely
+            }
             _ => return None,
         };
         Some(Lifetime { belief: belief.min(repeats.max(Belief::Likely)), trains: true })
@@ -127,16 +127,6 @@ impl<'a> Outline<'a> {
         let mut siblings = self.functions.iter().filter(|other| other.shares_class_with(method));
         siblings.any(|other| other.name() == "__init__" && self.evaluates(other))
             && !["backward", "no_grad", "inference_mode", "requires_grad"].iter().any(|sign| self.has_text(sign))
-    }
-
-    /// Whether a method's class summarises tensors that it is given, and cuts no graph anywhere.
-    pub(super) fn is_in_careless_meter(&self, method: &Function<'a>) -> bool {
-        let Some(text) = method.class.map(|class| self.source.text_of(class)) else { return false };
-        method.class_is(&["meter", "metric", "average", "statistic", "aggregator", "summary"])
-            && text.contains("Tensor")
-            && !["detach", ".item(", "no_grad", "float(", "numpy", "add_state", "tolist"]
-                .iter()
-                .any(|cut| text.contains(cut))
     }
 
     fn has_training_caller(&self, function: &Function<'a>) -> bool {

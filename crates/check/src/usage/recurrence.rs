@@ -27,12 +27,12 @@ const REPEATED_WORK: &[&str] = &[
     "forward", "step", "update", "predict", "infer", "inference", "evaluate", "eval", "validate", "validation",
     "generate", "process", "track", "detect", "handle", "log", "compute", "run", "observe", "learn", "epoch",
     "batch", "request", "frame", "hook", "call", "next", "encode", "transcribe", "synthesize", "chat", "embed",
-    "loss", "callback", "record",
+    "loss", "callback", "record", "feed",
 ];
 #[rustfmt::skip]
 const MAIN_VERBS: &[&str] = &[
     "call", "update", "step", "predict", "infer", "inference", "generate", "process", "detect", "forward", "handle",
-    "log", "compute", "transcribe", "act",
+    "log", "compute", "transcribe", "act", "feed",
 ];
 #[rustfmt::skip]
 const REPEATED_PARAMETERS: &[&str] = &[
@@ -50,6 +50,18 @@ const BATCHES: &[&str] =
 const ROUNDS: &[&str] = &["epoch", "episode", "iteration"];
 /// How many calls deep a belief is passed on.
 const MAX_CALLS: usize = 5;
+
+impl Function<'_> {
+    pub(super) fn is_named_for_evaluation(&self) -> bool {
+        has_word(self.name(), &["eval", "evaluate", "validate", "validation", "valid", "val", "test"])
+    }
+
+    pub(crate) fn is_handler(&self) -> bool {
+        self.def.into_iter().flat_map(|def| &def.decorator_list).any(|decorator| {
+            syntax::method_call(&decorator.expression).is_some_and(|(_, verb, _)| HANDLER_DECORATORS.contains(&verb))
+        })
+    }
+}
 
 impl<'a> Outline<'a> {
     /// Whether a function is called again and again.
@@ -129,13 +141,10 @@ impl<'a> Outline<'a> {
         let name = function.name().trim_matches('_');
         let is_event =
             ["on_", "before_", "after_"].iter().any(|start| name.starts_with(start)) || name.ends_with("_end");
-        let is_handler = def.decorator_list.iter().any(|decorator| {
-            syntax::method_call(&decorator.expression).is_some_and(|(_, verb, _)| HANDLER_DECORATORS.contains(&verb))
-        });
         let starts_with =
             |word: &&str| name.strip_prefix(word).is_some_and(|rest| rest.is_empty() || rest.starts_with('_'));
         if function.is_method && (EACH_BATCH.contains(&function.name()) || is_event && has_word(name, REPEATED_EVENTS))
-            || is_handler
+            || function.is_handler()
             || self.hook_registration(function).is_some()
         {
             Belief::Certain
@@ -182,7 +191,13 @@ impl<'a> Outline<'a> {
     pub(crate) fn may_remove_hook(&self, registration: &Call) -> bool {
         let drops_handle =
             registration.line.stmt.as_expr_stmt().is_some_and(|stmt| std::ptr::eq(&*stmt.value, registration.expr));
-        !drops_handle && self.calls_named("remove").iter().any(|call| call.call.arguments.is_empty())
+        let is_handle = |item: &ruff_python_ast::WithItem| {
+            syntax::targets(registration.line.stmt).into_iter().any(|handle| syntax::same(handle, &item.context_expr))
+        };
+        let mut managers =
+            self.lines_of(self.function_of(registration.line)).filter_map(|line| line.stmt.as_with_stmt());
+        managers.any(|with| with.items.iter().any(is_handle))
+            || !drops_handle && self.calls_named("remove").iter().any(|call| call.call.arguments.is_empty())
             || ["_hooks.clear", "_hooks = OrderedDict", "_hooks.pop"].iter().any(|it| self.has_text(it))
     }
 
@@ -198,9 +213,17 @@ impl<'a> Outline<'a> {
     /// Whether each turn of a loop takes a batch through a model.
     pub(super) fn is_over_steps(&self, line: Line) -> bool {
         let runs_model = || self.calls_within(line.stmt).any(|call| matches!(call.name(), "model" | "net"));
+        let function = self.function_of(line);
+        let has_loss = || {
+            let is_loss =
+                |change: &super::Change| change.name() == "loss" && change.bound().is_some_and(Expr::is_call_expr);
+            self.changes_in(function).any(|change| change.line.parent == Some(line.id) && is_loss(change))
+        };
         Self::is_over_batches(line)
             || is_loop(line)
-                && (self.trains_within(line.stmt) || self.evaluates(self.function_of(line)) && runs_model())
+                && (self.trains_within(line.stmt)
+                    || (self.evaluates(function) || function.is_named_for_evaluation()) && runs_model()
+                    || has_word(function.name(), &["epoch"]) && has_loss())
     }
 
     /// Whether a function puts a model into evaluation mode.
@@ -208,7 +231,7 @@ impl<'a> Outline<'a> {
         self.calls_named("eval").iter().any(|call| call.line.function == function.id && call.receiver().is_some())
     }
 
-    pub(super) fn is_over_batches(line: Line) -> bool {
+    fn is_over_batches(line: Line) -> bool {
         let Stmt::For(each) = line.stmt else { return false };
         let is_batch = |part: &Expr| matches!(syntax::last_name(part), "batch" | "batch_idx" | "micro_batch");
         let is_loader = |part: &Expr| {
@@ -244,7 +267,8 @@ impl<'a> Outline<'a> {
     pub(crate) fn is_first_time_only(&self, line: Line) -> bool {
         let function = self.function_of(line);
         self.conditions(line).into_iter().any(|(test, outcome)| {
-            let is_negated = test.as_unary_op_expr().is_some() == outcome;
+            // `not self.table`, or the other arm of `self.table`.
+            let is_negated = if outcome { test.is_unary_op_expr() } else { test.is_attribute_expr() };
             let is_missing = classify(test, outcome) == Some(Guard::Missing);
             let settles = |change: &super::Change| {
                 let is_flag = change.bound().is_some_and(Expr::is_boolean_literal_expr);
