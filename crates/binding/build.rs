@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    if env::var_os("CARGO_FEATURE_WITH_PROBE").is_none() {
+    if env::var_os("CARGO_FEATURE_WITH_PROBE").is_none() || env::var("CARGO_CFG_TARGET_OS")? != "linux" {
         println!("cargo::rerun-if-changed=build.rs");
         return Ok(());
     }

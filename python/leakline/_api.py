@@ -9,8 +9,13 @@ import tempfile
 import threading
 from collections.abc import Iterator
 
-from leakline import _native, _probe
+from leakline import _native
 from leakline._results import Holder, Report
+
+if sys.platform == "linux":
+    from leakline import _probe
+else:
+    from leakline import _no_probe as _probe
 
 
 class _Users:

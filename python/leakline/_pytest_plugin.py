@@ -1,5 +1,6 @@
 """The `assert_no_leak` fixture. Nothing else of leakline is loaded until a test uses it."""
 
+import sys
 from collections.abc import Callable
 
 import pytest
@@ -39,5 +40,8 @@ def assert_no_leak() -> Callable[..., "leakline.Report"]:
     """`assert_no_leak(step, steps=30)` calls `step` that often, and fails with leakline's report if it leaks.
 
     `max_peak` and `max_growth` are budgets, in bytes or as text such as "2GiB". A leak within `max_growth` passes.
+    Where there is no probe, the test is skipped.
     """
+    if sys.platform != "linux":
+        pytest.skip("leakline's assert_no_leak needs Linux")
     return _assert_no_leak

@@ -1,13 +1,12 @@
 //! `leakline._native`: the command and the reports, for the Python package to call.
 
-use std::collections::HashMap;
+#[cfg(target_os = "linux")]
+mod window;
+
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use leakline_cli::budget::{self, Budget};
-use leakline_diagnose::Job;
-use leakline_recording::{Stream, folder};
 use leakline_render::Style;
 use leakline_report::{Report, units};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
@@ -21,29 +20,6 @@ fn failed(error: impl std::fmt::Display) -> PyErr {
 #[expect(clippy::needless_pass_by_value, reason = "PyO3 passes owned arguments")]
 fn main(words: Vec<OsString>, python: PathBuf, boot: PathBuf) -> i32 {
     leakline_cli::main(&words, &leakline_cli::Installation { python, boot })
-}
-
-/// The report, as JSON, on this process and its children since `start`. `own` is its stream. `cells` gives each notebook
-/// cell's name and lines by the file name that its code was compiled under.
-#[pyfunction]
-#[expect(clippy::needless_pass_by_value, reason = "PyO3 passes owned arguments")]
-fn diagnose(own: PathBuf, start: u64, cells: HashMap<String, (String, Vec<String>)>) -> PyResult<String> {
-    let age = Duration::from_micros(leakline_system::micros().saturating_sub(start));
-    let paths = folder::recent_family(&own, std::process::id(), age).map_err(failed)?;
-    let streams = paths.iter().filter_map(|path| Stream::read(path).ok()).map(|mut stream| {
-        stream.keep_since(start);
-        stream
-    });
-    let mut report = leakline_cli::diagnose(&Job::of(streams));
-    for location in report.locations_mut() {
-        let cell = cells.iter().find(|(file, _)| file.ends_with(&location.file));
-        if let Some((_, (name, lines))) = cell {
-            location.source =
-                lines.get((location.line as usize).wrapping_sub(1)).map(|line| line.trim_end().to_owned());
-            location.file.clone_from(name);
-        }
-    }
-    serde_json::to_string(&report).map_err(failed)
 }
 
 #[pyfunction]
@@ -83,6 +59,9 @@ fn holder_line(path: &str, detail: &str, bytes: u64) -> String {
 
 #[pymodule]
 mod _native {
+    #[cfg(target_os = "linux")]
     #[pymodule_export]
-    use super::{diagnose, excesses, holder_line, main, render, size};
+    use super::window::diagnose;
+    #[pymodule_export]
+    use super::{excesses, holder_line, main, render, size};
 }

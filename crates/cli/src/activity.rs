@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use leakline_recording::Stream;
-use leakline_system::process;
+
+use crate::host;
 
 /// A running launch is surveyed each 200th of its time so far. This allows for four such waits, and a busy machine.
 const SILENCE_SHARE: u32 = 50;
@@ -20,7 +21,7 @@ pub(crate) fn is_being_written(streams: &[PathBuf], patience: Duration) -> bool 
     let own = streams.iter().min_by_key(|path| path.as_os_str().len()).filter(is_launch);
     let own = own.or_else(|| streams.iter().find(is_launch));
     let stream = own.and_then(|path| Stream::read(path).ok()).unwrap_or_default();
-    let here = stream.launch.as_ref().filter(|launch| launch.host == leakline_system::host_name());
+    let here = stream.launch.as_ref().filter(|launch| host::is_named(&launch.host));
     if stream.exit.is_none() && here.zip(own).is_some_and(|(launch, path)| has_lived_since(launch.pid, path)) {
         return true;
     }
@@ -53,5 +54,5 @@ fn has_living_writer(path: &Path) -> bool {
 
 /// A process that began after the last write has only been given the same pid.
 fn has_lived_since(pid: u32, stream: &Path) -> bool {
-    process::age(pid).zip(silence(stream)).is_some_and(|(age, silence)| age + CLOCK_SKEW >= silence)
+    host::process_age(pid).zip(silence(stream)).is_some_and(|(age, silence)| age + CLOCK_SKEW >= silence)
 }

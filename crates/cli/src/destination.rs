@@ -1,14 +1,13 @@
 //! The files that `--json` and `--html` name. They are checked before any work is done, and only then can be written.
 
 use std::ffi::OsStr;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::fd::AsFd;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
+use leakline_portable::{FileId, duplicate, name_from_unix};
 use leakline_report::Report;
 
 use crate::{output, precious};
@@ -23,15 +22,29 @@ struct Destination {
     /// Whether it is the file behind stdout or stderr, and holds more than leakline's report.
     is_shared: bool,
     /// The regular file that was there when it was checked.
-    checked: Option<Metadata>,
+    checked: Option<Version>,
+}
+
+/// A regular file at one moment.
+#[derive(PartialEq)]
+struct Version {
+    id: Option<FileId>,
+    length: u64,
+    modified: Option<SystemTime>,
+}
+
+impl Version {
+    fn at(path: &Path) -> Option<Self> {
+        let file = path.metadata().ok().filter(fs::Metadata::is_file)?;
+        Some(Self { id: FileId::at(path), length: file.len(), modified: file.modified().ok() })
+    }
 }
 
 impl Destinations {
     /// Fails now, rather than after hours of training, if a file cannot be written or must not be replaced. `inputs` are
     /// what the command may read; any that is no file is passed over.
     pub(crate) fn check(json: Option<&Path>, html: Option<&Path>, inputs: &[impl AsRef<Path>]) -> Result<Self> {
-        let inputs = inputs.iter().map(AsRef::as_ref).chain([Path::new("/dev/stdin")]);
-        let inputs: Vec<Metadata> = inputs.filter_map(|input| input.metadata().ok()).collect();
+        let inputs = with_stdin(inputs);
         let check =
             |option, path: Option<&Path>| path.map(|path| Destination::check(option, path, &inputs)).transpose();
         let destinations = Self { json: check("--json", json)?, html: check("--html", html)? };
@@ -40,7 +53,7 @@ impl Destinations {
             trials.extend(Trial::open(path).with_context(|| cannot_write(path))?);
         }
         if let ([one, other], Some(path)) = (trials.as_slice(), html) {
-            let is_twice = is_same(&one.file, &other.file) && own_stream(&one.file).is_none();
+            let is_twice = one.id.is_some_and(|id| Some(id) == other.id && own_stream(id).is_none());
             ensure!(!is_twice, "--json and --html both name {}: give each a file of its own", path.display());
         }
         Ok(destinations)
@@ -64,11 +77,11 @@ impl Destinations {
 }
 
 impl Destination {
-    fn check(option: &str, path: &Path, inputs: &[Metadata]) -> Result<Self> {
-        let existing = path.metadata().ok().filter(Metadata::is_file);
-        let is_shared = existing.as_ref().is_some_and(|file| file.len() > 0 && own_stream(file).is_some());
+    fn check(option: &str, path: &Path, inputs: &[FileId]) -> Result<Self> {
+        let existing = Version::at(path);
+        let is_shared = existing.as_ref().is_some_and(|file| file.length > 0 && file.id.and_then(own_stream).is_some());
         let kind = existing.as_ref().filter(|_| !is_shared).and_then(|file| {
-            let is_input = inputs.iter().any(|input| is_same(input, file));
+            let is_input = file.id.is_some_and(|id| inputs.contains(&id));
             precious::kind(path).or(is_input.then_some("one of this command's inputs"))
         });
         if let Some(kind) = kind {
@@ -83,8 +96,7 @@ impl Destination {
 
     fn write(&self, text: &str) -> Result<()> {
         // Opening `/dev/stdout` anew would empty the log that it leads to.
-        let stream =
-            self.path.metadata().ok().filter(|it| self.is_shared || !it.is_file()).and_then(|it| own_stream(&it));
+        let stream = FileId::at(&self.path).filter(|_| self.is_shared || !self.path.is_file()).and_then(own_stream);
         if let Some(mut stream) = stream {
             return stream.write_all(text.as_bytes()).with_context(|| cannot_write(&self.path));
         }
@@ -99,17 +111,14 @@ impl Destination {
     /// With `--json results.json`, the program may have put its own results there by now. Another node's report is
     /// no loss.
     fn was_taken(&self) -> bool {
-        let Some(now) = self.path.metadata().ok().filter(|it| it.is_file() && it.len() > 0) else { return false };
-        let is_unchanged = |then: &Metadata| {
-            is_same(then, &now) && then.len() == now.len() && then.modified().ok() == now.modified().ok()
-        };
-        !self.checked.as_ref().is_some_and(is_unchanged) && !precious::is_report(&self.path)
+        let now = Version::at(&self.path).filter(|now| now.length > 0);
+        now.is_some() && now != self.checked && !precious::is_report(&self.path)
     }
 }
 
 /// A regular file that proved writable. If it was made for that, it is removed again.
 struct Trial {
-    file: Metadata,
+    id: Option<FileId>,
     made: Option<PathBuf>,
 }
 
@@ -120,9 +129,9 @@ impl Trial {
         if before.as_ref().is_some_and(|it| !it.is_file() && !it.is_dir()) {
             return Ok(None);
         }
-        let file = File::options().append(true).create(true).open(path)?.metadata()?;
+        let id = FileId::of(&File::options().append(true).create(true).open(path)?);
         // Through a dangling link, it is the link's target that was made.
-        Ok(Some(Self { file, made: path.canonicalize().ok().filter(|_| before.is_none()) }))
+        Ok(Some(Self { id, made: path.canonicalize().ok().filter(|_| before.is_none()) }))
     }
 }
 
@@ -134,13 +143,15 @@ impl Drop for Trial {
 }
 
 /// This process's stdout or stderr, if it leads to `file`.
-pub(crate) fn own_stream(file: &Metadata) -> Option<File> {
-    let streams = [io::stdout().as_fd().try_clone_to_owned(), io::stderr().as_fd().try_clone_to_owned()];
-    streams.into_iter().flatten().map(File::from).find(|stream| stream.metadata().is_ok_and(|it| is_same(&it, file)))
+pub(crate) fn own_stream(file: FileId) -> Option<File> {
+    let streams = [duplicate(&io::stdout()), duplicate(&io::stderr())];
+    streams.into_iter().flatten().find(|stream| FileId::of(stream) == Some(file))
 }
 
-pub(crate) fn is_same(one: &Metadata, other: &Metadata) -> bool {
-    (one.dev(), one.ino()) == (other.dev(), other.ino())
+/// The files among `inputs`, and the one behind stdin.
+pub(crate) fn with_stdin(inputs: &[impl AsRef<Path>]) -> Vec<FileId> {
+    let stdin = duplicate(&io::stdin()).as_ref().and_then(FileId::of);
+    inputs.iter().filter_map(|input| FileId::at(input.as_ref())).chain(stdin).collect()
 }
 
 fn cannot_write(path: &Path) -> String {
@@ -149,7 +160,7 @@ fn cannot_write(path: &Path) -> String {
 
 /// The files that a command line may name: each word, and what follows the `=` in `--config=a.json`.
 pub(crate) fn named_by(words: &[impl AsRef<OsStr>], directory: &Path) -> Vec<PathBuf> {
-    let words = words.iter().map(|word| word.as_ref().as_bytes());
+    let words = words.iter().map(|word| word.as_ref().as_encoded_bytes());
     let names = words.flat_map(|word| word.splitn(2, |&byte| byte == b'=').skip(1).chain([word]));
-    names.map(|name| directory.join(OsStr::from_bytes(name))).collect()
+    names.map(|name| directory.join(name_from_unix(name))).collect()
 }

@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use leakline_patch::{Plan, Proposal};
 use leakline_recording::folder;
 use leakline_report::{Finding, Report};
@@ -11,8 +11,8 @@ use serde::Serialize;
 
 use crate::destination::{self, Destinations};
 use crate::output::{self, say, show};
-use crate::verify::{self, Recorded, Verification};
-use crate::{Installation, check, patches};
+use crate::recorded::{Recorded, Verification};
+use crate::{Installation, check, host, patches};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -52,13 +52,14 @@ struct Outcome<'a> {
 }
 
 pub(crate) fn fix(arguments: &Arguments, installation: &Installation) -> Result<i32> {
+    ensure!(host::HAS_PROBE || !arguments.verify, crate::needs_linux("fix --verify"));
     let recorded =
         (arguments.paths.is_empty() || arguments.verify).then(|| Recorded::read(&arguments.recording)).transpose()?;
     let mut inputs = [arguments.paths.as_slice(), std::slice::from_ref(&arguments.recording)].concat();
     inputs.extend(recorded.iter().flat_map(|it| destination::named_by(&it.command, &it.directory)));
     let files = Destinations::check(arguments.json.as_deref(), arguments.html.as_deref(), &inputs)?;
     let (report, root) = if let Some(recorded) = recorded.as_ref().filter(|_| arguments.paths.is_empty()) {
-        (recorded.report.clone(), recorded.directory.clone())
+        (recorded.report.clone(), patches::sources(&recorded.directory).to_owned())
     } else {
         let outcome =
             check::findings(&leakline_check::Options { paths: arguments.paths.clone(), ..Default::default() })?;
@@ -78,10 +79,10 @@ pub(crate) fn fix(arguments: &Arguments, installation: &Installation) -> Result<
         None => None,
         Some(_) if plan.is_empty() => Some(Verification::failed("there is no patch to try")),
         Some(recorded) => {
-            ask(&recorded, arguments.yes)?;
             let unpatched =
                 report.findings.iter().zip(&plan.proposals).filter(|it| matches!(it.1, Proposal::NoPatch { .. }));
-            Some(verify::verify(&recorded, &plan, &unpatched.map(|it| it.0).collect::<Vec<_>>(), installation)?)
+            let unpatched: Vec<_> = unpatched.map(|it| it.0).collect();
+            Some(host::verify(&recorded, &plan, &unpatched, arguments.yes, installation)?)
         }
     };
     let verified = verification.as_ref().map(|it| it.verified);
@@ -122,19 +123,4 @@ fn describe(findings: &[Finding], plan: &Plan) {
             Proposal::NoPatch { reason } => format!("{place}: no patch: {reason}"),
         });
     }
-}
-
-fn ask(recorded: &Recorded, yes: bool) -> Result<()> {
-    if yes {
-        return Ok(());
-    }
-    let words: Vec<_> = recorded.command.iter().map(|word| word.to_string_lossy()).collect();
-    let command = shlex::try_join(words.iter().map(AsRef::as_ref)).unwrap_or_default();
-    let warning =
-        format!("verifying runs `{command}` again, at least twice, and it may write over its own logs and checkpoints");
-    ensure!(std::io::stdin().is_terminal(), "{warning}; pass --yes to allow that");
-    if !output::agrees(&format!("{warning}. Go on?"))? {
-        bail!("nothing was run");
-    }
-    Ok(())
 }

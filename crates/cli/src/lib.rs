@@ -1,27 +1,23 @@
 //! The `leakline` command. Each subcommand has a file of its own.
 
+#![cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "a few shared helpers serve only `run`"))]
+
 mod activity;
-mod attach;
 pub mod budget;
 mod check;
 mod clean;
 mod compare;
 mod destination;
 mod fix;
-mod interim;
-mod launch;
-mod live;
-mod lookout;
-mod metrics;
+#[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "elsewhere.rs")]
+mod host;
 mod output;
 mod patches;
 mod precious;
+mod recorded;
 mod renewals;
-mod run;
 mod stored;
-mod symbols;
-mod verify;
-mod watch;
 
 use std::ffi::OsString;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -45,15 +41,6 @@ pub struct Installation {
     pub boot: PathBuf,
 }
 
-/// The name of the probe's extension module.
-const PROBE_FILE: &str = "_probe.abi3.so";
-
-impl Installation {
-    fn probe(&self) -> PathBuf {
-        self.boot.with_file_name(PROBE_FILE)
-    }
-}
-
 /// Finds what leaks in a PyTorch program: what grows, how fast, which object holds it and which line to change.
 #[derive(Parser)]
 #[command(name = "leakline", bin_name = "leakline", version)]
@@ -65,7 +52,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run a program unchanged, record it and report on it
-    Run(run::Arguments),
+    Run(host::RunArguments),
     /// Report on a recording: finished, killed or still being written
     Report {
         #[command(flatten)]
@@ -78,11 +65,11 @@ enum Command {
         recording: PathBuf,
     },
     /// Look into a Python job that is running already: what grows, what holds it and which line to change
-    Attach(attach::Arguments),
+    Attach(host::AttachArguments),
     /// Show a recording as it is written: memory, what grows and the time left
-    Live(live::Arguments),
+    Live(host::LiveArguments),
     /// Watch a job that was started without leakline: is it leaking, or is that page cache?
-    Watch(watch::Arguments),
+    Watch(host::WatchArguments),
     /// Report on CUDA memory snapshots from `torch.cuda.memory._dump_snapshot`
     Snapshot {
         #[command(flatten)]
@@ -127,24 +114,18 @@ fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 }
 
 fn dispatch(mut command: Command, words: &[OsString], installation: &Installation) -> Result<i32> {
-    if let Command::Run(run::Arguments { output, .. })
-    | Command::Attach(attach::Arguments { output, .. })
-    | Command::Watch(watch::Arguments { output, .. })
-    | Command::Live(live::Arguments { output, .. })
-    | Command::Report { output, .. }
-    | Command::Snapshot { output, .. } = &mut command
-    {
+    if let Command::Report { output, .. } | Command::Snapshot { output, .. } = &mut command {
         output.configure()?;
     }
     match command {
-        Command::Run(arguments) => run::run(&arguments, words, installation),
+        Command::Run(mut arguments) => host::run(&mut arguments, words, installation),
         Command::Report { output, explain, recording } => {
             let files = output.files.check(&[&recording])?;
             output.present(with_patches(&read(&recording)?, explain), &files)
         }
-        Command::Attach(arguments) => attach::attach(&arguments, installation),
-        Command::Live(arguments) => live::live(&arguments),
-        Command::Watch(arguments) => watch::watch(&arguments),
+        Command::Attach(mut arguments) => host::attach(&mut arguments, installation),
+        Command::Live(mut arguments) => host::live(&mut arguments),
+        Command::Watch(mut arguments) => host::watch(&mut arguments),
         Command::Snapshot { output, diff, files: snapshots } => {
             let files = output.files.check(&snapshots)?;
             output.present(leakline_snapshot::diagnose(&snapshots, diff)?, &files)
@@ -160,6 +141,13 @@ fn dispatch(mut command: Command, words: &[OsString], installation: &Installatio
             show(script).map(|()| 0)
         }
     }
+}
+
+fn needs_linux(command: &str) -> String {
+    format!(
+        "`leakline {command}` needs Linux, such as WSL 2 or a container. On this system, `check`, `fix` and `snapshot` \
+        work, and `report` and `compare` read a recording that was made on Linux"
+    )
 }
 
 fn read(recording: &Path) -> Result<Job> {
@@ -178,9 +166,9 @@ fn ensure_recorded(recording: &Path) -> Result<()> {
 fn with_patches(job: &Job, explains: bool) -> Report {
     let settings = Settings { explains, ..Settings::default() };
     let mut report = judge(job, &settings);
-    symbols::attach(&mut report);
+    host::name_native_frames(&mut report);
     if let Some(invocation) = job.invocation() {
-        patches::attach(&mut report, Path::new(&invocation.directory));
+        patches::attach(&mut report, patches::sources(Path::new(&invocation.directory)));
     }
     report
 }

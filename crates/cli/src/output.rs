@@ -1,10 +1,10 @@
 //! Where a report goes, and in what form.
 
 use std::io::{ErrorKind, IsTerminal, Write};
-use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use leakline_portable::Descriptor;
 use leakline_render::Style;
 use leakline_report::{Note, Report, Verdict};
 
@@ -114,14 +114,14 @@ pub(crate) fn json(value: &impl serde::Serialize) -> String {
     serde_json::to_string_pretty(value).unwrap_or_default() + "\n"
 }
 
-pub(crate) fn style_for(stream: &(impl IsTerminal + AsFd)) -> Style {
+pub(crate) fn style_for(stream: &(impl IsTerminal + Descriptor)) -> Style {
     let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
     let colour =
         stream.is_terminal() && !is_set("NO_COLOR") && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
-    let columns = rustix::termios::tcgetwinsize(stream)
-        .ok()
-        .map(|size| usize::from(size.ws_col))
-        .filter(|&columns| columns >= 40);
+    // A console on Windows shows escape codes as text until it is told to act on them.
+    let colour = colour && anstyle_query::windows::enable_ansi_colors() != Some(false);
+    let columns =
+        terminal_size::terminal_size_of(stream).map(|(width, _)| usize::from(width.0)).filter(|&columns| columns >= 40);
     Style { colour, width: columns.unwrap_or(usize::MAX).min(Style::default().width) }
 }
 

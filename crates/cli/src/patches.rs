@@ -9,6 +9,12 @@ use leakline_report::{Finding, Report};
 /// Each patch costs a parse of its file, so only the first findings get one.
 const MOST_PATCHES: usize = 20;
 
+/// Where the sources are of a run that was made in `directory`. A recording that was copied from another machine names
+/// a folder that is not here, so the current one stands in. Each line is compared with the recorded one before it is used.
+pub(crate) fn sources(directory: &Path) -> &Path {
+    if names::restore(directory).is_dir() { directory } else { Path::new(".") }
+}
+
 /// Gives each finding its own diff, where one is known and the source under `root` is still what was seen.
 pub(crate) fn attach(report: &mut Report, root: &Path) {
     let held = report.at_peak.iter_mut().flat_map(|peak| &mut peak.held_for_nothing);

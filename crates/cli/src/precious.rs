@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 const SOURCE_EXTENSIONS: &[&str] = &[
@@ -55,7 +54,7 @@ fn by_content(path: &Path) -> Option<&'static str> {
             Some("a binary file")
         }
         // Its other name may be a source file's, and there is no way to find it.
-        () if path.metadata().is_ok_and(|it| it.nlink() > 1) => Some("a hard link to a file that is not a report"),
+        () if leakline_portable::link_count(path) > Some(1) => Some("a hard link to a file that is not a report"),
         () => None,
     }
 }

@@ -13,7 +13,9 @@ pub(crate) fn withdraw(report: &mut Report, job: &Job) {
     let mut notes = Vec::new();
     let mut holders = Vec::new();
     report.findings.retain(|finding| {
-        let Some(line) = leakline_patch::renewing_line(finding, Path::new(folder)) else { return true };
+        let Some(line) = leakline_patch::renewing_line(finding, crate::patches::sources(Path::new(folder))) else {
+            return true;
+        };
         holders.extend(finding.holder.clone());
         notes.push(note(finding, line));
         false

@@ -6,14 +6,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use leakline_recording::folder;
-use leakline_report::units;
-use leakline_system::attachment;
 
 use crate::{activity, precious};
 
-/// `leakline run` speaks of a folder with this many bytes or files. It looks no further, so that bounds its cost too.
-const CROWDED_BYTES: u64 = 1 << 30;
-const CROWDED_FILES: u64 = 5000;
 /// A scheduler may suspend a job on another machine for hours.
 const PATIENCE: Duration = Duration::from_hours(24);
 
@@ -48,7 +43,7 @@ impl Stored {
                     bytes += file.len();
                     streams.push(entry.path());
                 }
-                (Some(_), Some("unfollowed.txt" | attachment::FILE)) => notes.push(entry.path()),
+                (Some(_), Some("unfollowed.txt" | folder::ATTACHMENT)) => notes.push(entry.path()),
                 (Some(_), Some(".gitignore")) if precious::head(&entry.path()).is_some_and(|it| it == b"*\n") => {}
                 _ => has_other_files = true,
             }
@@ -89,7 +84,7 @@ fn is_stream(entry: &DirEntry, length: u64) -> bool {
 }
 
 /// The folders that still have the name that a launch gave them. One that was renamed is the user's.
-fn launches(parent: &Path) -> io::Result<impl Iterator<Item = PathBuf>> {
+pub(crate) fn launches(parent: &Path) -> io::Result<impl Iterator<Item = PathBuf>> {
     let is_launch = |entry: &DirEntry| is_named_by_time(entry) && entry.file_type().is_ok_and(|it| it.is_dir());
     Ok(fs::read_dir(parent)?.flatten().filter(is_launch).map(|entry| entry.path()))
 }
@@ -99,23 +94,4 @@ fn is_named_by_time(entry: &DirEntry) -> bool {
     let name = entry.file_name();
     let shape = name.as_encoded_bytes().iter().map(|&byte| if byte.is_ascii_digit() { b'0' } else { byte });
     shape.take(SHAPE.len()).eq(SHAPE.iter().copied())
-}
-
-/// A line for the user, if the recordings in `parent` before `latest` take much room.
-pub(crate) fn crowding(parent: &Path, latest: &Path) -> Option<String> {
-    let earlier = launches(parent).ok()?.filter(|path| path.file_name() != latest.file_name());
-    let mut files = earlier.flat_map(fs::read_dir).flatten().flatten().zip(1..);
-    let mut bytes = 0;
-    let amount = files.find_map(|(file, count)| {
-        bytes += file.metadata().map_or(0, |it| it.len());
-        match () {
-            () if bytes >= CROWDED_BYTES => Some(units::bytes(CROWDED_BYTES)),
-            () if count >= CROWDED_FILES => Some(units::plural(CROWDED_FILES, "file")),
-            () => None,
-        }
-    })?;
-    let name = parent.to_string_lossy();
-    let argument = (parent != Path::new(folder::DEFAULT)).then(|| shlex::try_quote(&name).ok()).flatten();
-    let argument = argument.map(|it| format!(" {it}")).unwrap_or_default();
-    Some(format!("earlier recordings in {name} come to {amount} or more; `leakline clean{argument}` lists them"))
 }

@@ -1,5 +1,6 @@
 //! The `leakline` process itself: it starts the program, stands in for it, and outlives it.
 
+mod gpu;
 mod interrupt;
 mod observer;
 mod relay;

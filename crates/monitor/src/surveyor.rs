@@ -1,8 +1,9 @@
 //! Reads a job's whole process tree.
 
 use leakline_recording::{Observed, Survey};
-use leakline_system::gpu::Gpus;
 use leakline_system::{micros, process};
+
+use crate::gpu::Gpus;
 
 /// Past this many, a job's processes are counted but not read.
 const MOST_PROCESSES: usize = 256;

@@ -1,7 +1,6 @@
 //! Unified diffs that `git apply` and `patch -p1` take.
 
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 
 use similar::{Algorithm, ChangeTag, udiff::UnifiedHunkHeader};
 
@@ -10,7 +9,8 @@ const CONTEXT_LINES: usize = 3;
 /// Works on bytes, since a patch must match the file in the file's own encoding. As for git, only `\n` ends a line.
 pub(crate) fn unified(name: &Path, old: &[u8], new: &[u8]) -> Vec<u8> {
     let [old, new] = [old, new].map(|text| text.split_inclusive(|&byte| byte == b'\n').collect::<Vec<_>>());
-    let name = name.strip_prefix("/").unwrap_or(name).as_os_str().as_bytes();
+    let is_root = |part: &Component| matches!(part, Component::Prefix(_) | Component::RootDir);
+    let name = &leakline_portable::with_slashes(&name.components().skip_while(is_root).collect::<PathBuf>());
     let mut diff = [b"--- ", &*spelt(b"a/", name), b"\n+++ ", &*spelt(b"b/", name), b"\n"].concat();
     for hunk in similar::group_diff_ops(similar::capture_diff_slices(Algorithm::Myers, &old, &new), CONTEXT_LINES) {
         diff.extend(format!("{}\n", UnifiedHunkHeader::new(&hunk)).bytes());

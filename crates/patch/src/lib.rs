@@ -11,12 +11,12 @@ mod uses;
 mod write;
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use leakline_check::source::{self, Source};
 use leakline_check::{Knowledge, encoding};
+use leakline_portable::FileId;
 use leakline_recording::names;
 use leakline_report::{Finding, Location};
 
@@ -104,7 +104,7 @@ fn plan_files(findings: &[Finding], root: &Path) -> Plan {
     let mut plan =
         Plan { files: Vec::new(), proposals: vec![declined(&anyhow!("no source line is known")); findings.len()] };
     let mut by_file: BTreeMap<PathBuf, Vec<Request>> = BTreeMap::new();
-    let (root, mut by_inode) = (names::restore(root), BTreeMap::new());
+    let (root, mut by_id) = (names::restore(root), BTreeMap::new());
     for (index, finding) in findings.iter().enumerate() {
         if let Some(location) = &finding.location {
             let path = names::restore(&root.join(&location.file));
@@ -113,8 +113,7 @@ fn plan_files(findings: &[Finding], root: &Path) -> Plan {
                 if name.is_absolute() { &path } else { path.strip_prefix(&root).unwrap_or(name) }.to_owned();
             let path = path.canonicalize().unwrap_or(path);
             // Two hard links are one file, and get one patch.
-            let inode = path.metadata().ok().map(|file| (file.dev(), file.ino()));
-            let path = inode.map_or(path.clone(), |inode| by_inode.entry(inode).or_insert(path).clone());
+            let path = FileId::at(&path).map_or(path.clone(), |id| by_id.entry(id).or_insert(path).clone());
             by_file.entry(path).or_default().push(Request { index, finding, location, exact_name });
         }
     }

@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::os::unix::fs::{FileExt, MetadataExt, fchown};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -34,9 +33,10 @@ fn stage(file: &FilePatch) -> Result<Staged> {
     let mut copy = NamedTempFile::new_in(file.path.parent().unwrap_or(Path::new(".")))?;
     copy.write_all(&file.patched)?;
     // Only root may give a file away, and root is who would otherwise take it from its owner.
-    let has_its_owner = fchown(copy.as_file(), Some(metadata.uid()), Some(metadata.gid())).is_ok();
+    let has_its_owner = leakline_portable::copy_owner(&metadata, copy.as_file());
+    let has_other_names = leakline_portable::link_count(&file.path) > Some(1);
     let in_place =
-        (metadata.nlink() > 1 || !has_its_owner).then(|| File::options().write(true).open(&file.path)).transpose()?;
+        (has_other_names || !has_its_owner).then(|| File::options().write(true).open(&file.path)).transpose()?;
     copy.as_file().set_permissions(metadata.permissions())?;
     copy.as_file().sync_all()?;
     Ok(Staged { copy, in_place })
@@ -44,8 +44,8 @@ fn stage(file: &FilePatch) -> Result<Staged> {
 
 impl Staged {
     fn commit(self, file: &FilePatch) -> Result<()> {
-        let Some(target) = self.in_place else { return Ok(self.copy.persist(&file.path).map(drop)?) };
-        let written = target.write_all_at(&file.patched, 0).and_then(|()| target.set_len(file.patched.len() as u64));
+        let Some(mut target) = self.in_place else { return Ok(self.copy.persist(&file.path).map(drop)?) };
+        let written = target.write_all(&file.patched).and_then(|()| target.set_len(file.patched.len() as u64));
         if let Err(error) = written.and_then(|()| target.sync_all()) {
             let (_, kept) = self.copy.keep()?;
             return Err(error).with_context(|| format!("it may be damaged; its patched text is in {}", kept.display()));

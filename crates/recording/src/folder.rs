@@ -1,9 +1,8 @@
 //! Where recordings lie, and how their streams are found.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, DirBuilder};
+use std::fs;
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -11,6 +10,8 @@ use crate::{Error, Process, Stream};
 
 /// The folder that holds recordings when none is named.
 pub const DEFAULT: &str = ".leakline";
+/// The file through which `leakline attach` and the probe talk. It lies beside the streams.
+pub const ATTACHMENT: &str = "attached.txt";
 const EXTENSION: &str = "lkl";
 /// How far below a named folder streams are looked for: enough for nodes' folders that were copied side by side.
 const DEEPEST: usize = 3;
@@ -23,7 +24,7 @@ const CLOCK_SKEW: Duration = Duration::from_mins(5);
 /// Makes `folder`, if need be, so that it is private and ignored by git.
 pub fn prepare(folder: &Path) -> io::Result<()> {
     let fresh = fs::read_dir(folder).map_or(true, |mut entries| entries.next().is_none());
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    leakline_portable::create_private_folder(folder)?;
     // A folder with files in it is the user's, and so is what git makes of it.
     if fresh { fs::write(folder.join(".gitignore"), "*\n") } else { Ok(()) }
 }

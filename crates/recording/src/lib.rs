@@ -6,6 +6,7 @@ pub mod folder;
 mod format_1;
 mod format_2;
 mod frames;
+mod invocation;
 mod meter;
 pub mod names;
 mod path;
@@ -19,12 +20,13 @@ pub use evidence::{
     Bytes, Call, Callback, Caught, Cycle, Frame, Garbage, Holder, HolderKind, Investigation, Leftover, Memory, Phase,
     Proof, Remeasured, SAMPLE_INTERVAL, Site, Store, StoreKind, View,
 };
+pub use invocation::Invocation;
 pub use meter::{Meter, Metered, Reading, Readings};
 pub use path::{Hop, Link, Path, Root, Value};
 pub use reader::{Error, Stream, is_stream};
 pub use record::{
-    Asker, Blind, Card, CardUser, DeviceGauge, Dispatch, End, Exit, Gauge, Invocation, LargeHolder, Launch, Limit,
-    LimitKind, Limits, Live, Loop, Observed, OutOfMemory, Process, RayRole, Record, Release, Resident, Survey, Tick,
+    Asker, Blind, Card, CardUser, DeviceGauge, Dispatch, End, Exit, Gauge, LargeHolder, Launch, Limit, LimitKind,
+    Limits, Live, Loop, Observed, OutOfMemory, Process, RayRole, Record, Release, Resident, Survey, Tick,
 };
 pub use trace::{NativeFrame, Orphans, SiteTrace, Threads, Trace};
 pub use writer::Writer;

@@ -1,10 +1,8 @@
 //! What a stream can say. Times are microseconds on the host's monotonic clock.
 
-use std::ffi::OsString;
-
 use serde::{Deserialize, Serialize};
 
-use crate::{Caught, Frame, Investigation, Leftover, Meter, Phase, Site};
+use crate::{Caught, Frame, Investigation, Invocation, Leftover, Meter, Phase, Site};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -329,14 +327,6 @@ pub struct Launch {
     pub micros: u64,
     /// Whether the command was running already.
     pub attached: bool,
-}
-
-/// What it takes to run a command again.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Invocation {
-    pub command: Vec<OsString>,
-    pub directory: OsString,
 }
 
 /// Every process of a job at one moment, from outside.

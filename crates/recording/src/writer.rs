@@ -1,8 +1,7 @@
 //! Appends records to a stream.
 
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::closeup::Packed;
@@ -37,9 +36,7 @@ impl Writer {
 
     fn open(&mut self) -> io::Result<File> {
         // The folder may be one that another user's job writes in.
-        let mut options = OpenOptions::new();
-        options.append(true).create_new(!self.exists).mode(0o600).custom_flags(libc::O_NOFOLLOW);
-        let mut file = options.open(&self.path)?;
+        let mut file = leakline_portable::private_file().append(true).create_new(!self.exists).open(&self.path)?;
         if !std::mem::replace(&mut self.exists, true) {
             file.write_all(&[MAGIC.as_slice(), &VERSION.to_le_bytes()].concat())?;
         }

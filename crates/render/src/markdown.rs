@@ -203,7 +203,7 @@ fn shorten_homes(text: &str, home: Option<&str>) -> String {
     let in_name = |character: char| character.is_alphanumeric() || "._-@".contains(character);
     let after_home = |path: &str| {
         let own = home.and_then(|home| path.strip_prefix(home)).filter(|rest| !rest.starts_with(in_name));
-        let user = ["/home/", "/Users/"].iter().find_map(|homes| path.strip_prefix(homes));
+        let user = ["/home/", "/Users/", "C:/Users/", r"C:\Users\"].iter().find_map(|homes| path.strip_prefix(homes));
         let other = user.filter(|user| user.starts_with(in_name)).map(|user| user.trim_start_matches(in_name));
         own.or(other).map(|rest| path.len() - rest.len())
     };

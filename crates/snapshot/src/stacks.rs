@@ -69,13 +69,18 @@ impl SourceFile {
             Owner::Runtime
         } else if path.contains("site-packages/") || path.contains("dist-packages/") {
             Owner::Library
-        } else if path.contains("/lib/python3") || path.contains("/lib64/python3") {
+        } else if path.contains("/lib/python3") || path.contains("/lib64/python3") || is_in_windows_python(&path) {
             Owner::Runtime
         } else {
             Owner::User
         };
         Some(Self { path: path.into(), owner, torch_module })
     }
+}
+
+/// On Windows the standard library is in a folder named only `Lib`.
+fn is_in_windows_python(path: &str) -> bool {
+    path.get(1..3) == Some(":/") && path.contains("/Lib/")
 }
 
 /// Tells a source checkout of PyTorch from a user's folder or environment that is named `torch`.
@@ -295,6 +300,8 @@ mod tests {
             ("<ipython-input-3-5f2>", Some(Owner::User)),
             ("/envs/torch/lib/python3.11/site-packages/timm/vit.py", Some(Owner::Library)),
             (r"C:\venv\Lib\site-packages\torch\functional.py", Some(Owner::Runtime)),
+            (r"C:\Python312\Lib\threading.py", Some(Owner::Runtime)),
+            (r"C:\project\lib\model.py", Some(Owner::User)),
             ("/src/pytorch/torch/nn/functional.py", Some(Owner::Runtime)),
             ("/tmp/torchinductor_a/c5/c5x.py", Some(Owner::Runtime)),
             ("/usr/lib/python3.12/threading.py", Some(Owner::Runtime)),

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::settings::Settings;
 
-pub const FILE: &str = "attached.txt";
+pub const FILE: &str = leakline_recording::folder::ATTACHMENT;
 
 /// A process keeps the first probe that it has loaded, so a later release must be able to send this to an earlier one.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

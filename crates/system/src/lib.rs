@@ -1,8 +1,7 @@
-//! Readings from `/proc`, cgroups and NVML. Each is best effort: what cannot be read is left out.
+//! Readings from `/proc` and cgroups. Each is best effort: what cannot be read is left out.
 
 pub mod attachment;
 mod cgroup;
-pub mod gpu;
 pub mod installed;
 mod limits;
 pub mod process;

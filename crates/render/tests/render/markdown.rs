@@ -34,6 +34,12 @@ fn only_whole_home_folders_are_shortened() {
 }
 
 #[test]
+fn a_home_folder_on_windows_is_shortened_with_either_slash() {
+    let report = Report { subject: r"C:\Users\ada\a.py C:/Users/ada/b.py".into(), ..Report::default() };
+    assert!(markdown(&report, None).contains(r"`~\a.py ~/b.py`"));
+}
+
+#[test]
 fn no_field_gives_a_home_folder_away() {
     let text = markdown(&samples::filled_with("/data/ada_l/x.py"), Some(Path::new("/data/ada_l")));
     assert!(text.contains("~/x.py") && !text.contains("ada"), "{text}");

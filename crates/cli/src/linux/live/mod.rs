@@ -19,13 +19,13 @@ use leakline_report::Report;
 use self::display::{Display, Wish};
 use self::reader::{Reader, Update};
 use self::source::Source;
-use crate::metrics::{self, Figures, Metrics};
+use crate::host::metrics::{self, Figures, Metrics};
 use crate::output::Output;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     #[command(flatten)]
-    pub(crate) output: Output,
+    output: Output,
     #[command(flatten)]
     metrics: metrics::Argument,
     /// A recording, or a folder of them, of which the latest is taken
@@ -57,7 +57,8 @@ pub(crate) enum Reason {
     Done,
 }
 
-pub(crate) fn live(arguments: &Arguments) -> Result<i32> {
+pub(crate) fn live(arguments: &mut Arguments) -> Result<i32> {
+    arguments.output.configure()?;
     let inputs = [&arguments.recording];
     let files = arguments.output.files.check(&inputs)?;
     let mut metrics = arguments.metrics.check(&inputs, &files)?;

@@ -4,7 +4,7 @@ use ratatui::Terminal;
 use ratatui::backend::TestBackend;
 
 use super::*;
-use crate::interim::Interim;
+use crate::host::interim::Interim;
 
 fn view(name: &str, ranks: u64) -> View {
     let finding = Finding { holder: Some(name.to_owned()), bytes_per_step: Some(1 << 20), ..Finding::default() };

@@ -14,7 +14,7 @@ use leakline_recording::folder;
 use leakline_system::attachment;
 use rustix::fs::{Mode, OFlags, StatVfsMountFlags};
 
-use crate::PROBE_FILE;
+use crate::host::PROBE_FILE;
 
 const TEMPORARY_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 /// The job's group may add files, and remove none of leakline's.

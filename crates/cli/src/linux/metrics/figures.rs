@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use leakline_render::visible;
 use leakline_report::{Report, Verdict};
 
-use crate::interim::Interim;
+use crate::host::interim::Interim;
 
 /// How every such file begins.
 pub(super) const FIRST_WORDS: &str = "# HELP leakline_verdict ";

@@ -1,15 +1,14 @@
 //! NVML, which sees a GPU's memory without starting CUDA.
 
 use leakline_recording::{Card, CardUser};
+use leakline_system::{process, usage};
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::{Device, Nvml};
-
-use crate::{process, usage};
 
 /// Each reading names this many of a card's other users.
 const MOST_OTHERS: usize = 3;
 
-pub struct Gpus {
+pub(crate) struct Gpus {
     nvml: Nvml,
     /// The entries of the job's `CUDA_VISIBLE_DEVICES`.
     visible: Option<Vec<String>>,
@@ -19,7 +18,7 @@ pub struct Gpus {
 
 impl Gpus {
     /// None on a machine without NVIDIA's driver. `root` is the job's first process.
-    pub fn open(root: u32) -> Option<Self> {
+    pub(crate) fn open(root: u32) -> Option<Self> {
         let nvml = Nvml::builder().lib_path("libnvidia-ml.so.1".as_ref()).init().ok()?;
         let listed = usage::variable(root, "CUDA_VISIBLE_DEVICES");
         let visible = listed.map(|list| list.split(',').map(|entry| entry.trim().to_owned()).collect());
@@ -32,7 +31,7 @@ impl Gpus {
     }
 
     /// Every GPU, in NVML's order, with what the processes of `job` use of it. One in MIG mode gives its instances.
-    pub fn cards(&self, job: &[u32]) -> Vec<Card> {
+    pub(crate) fn cards(&self, job: &[u32]) -> Vec<Card> {
         let mut cards = Vec::new();
         for number in 0..self.nvml.device_count().unwrap_or(0) {
             let Ok(whole) = self.nvml.device_by_index(number) else { continue };

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use leakline_diagnose::Job;
 use leakline_report::Verdict;
 
-use crate::interim::Interim;
-use crate::metrics::{Figures, Metrics};
+use crate::host::interim::Interim;
+use crate::host::metrics::{Figures, Metrics};
 use crate::output::interject;
 
 /// Diagnosing takes at most one part in this many of the time.

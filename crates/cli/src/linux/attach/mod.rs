@@ -20,9 +20,10 @@ use leakline_system::{process, settings};
 use self::crew::Crew;
 use self::log::Log;
 use self::place::Place;
-use crate::metrics::{self, Figures, Metrics};
+use crate::host::metrics::{self, Figures, Metrics};
+use crate::host::{PROBE_FILE, crowding, live};
 use crate::output::{Output, say};
-use crate::{Installation, destination, live, stored};
+use crate::{Installation, destination};
 
 /// How long the first answer may take, how long the others are waited for after it, and those at the end.
 const FOR_FIRST_ANSWER: Duration = Duration::from_secs(30);
@@ -36,7 +37,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(5);
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     #[command(flatten)]
-    pub(crate) output: Output,
+    output: Output,
     #[command(flatten)]
     metrics: metrics::Argument,
     /// The folder to record in
@@ -55,7 +56,8 @@ fn seconds(text: &str) -> Result<Duration> {
     seconds.map(Duration::from_secs_f64).ok_or_else(|| anyhow!("it must be a number of seconds above zero"))
 }
 
-pub(crate) fn attach(arguments: &Arguments, installation: &Installation) -> Result<i32> {
+pub(crate) fn attach(arguments: &mut Arguments, installation: &Installation) -> Result<i32> {
+    arguments.output.configure()?;
     let pid = arguments.pid;
     let python = first_python(pid)?;
     let inputs = destination::named_by(&process::command(pid), Path::new(&format!("/proc/{pid}/cwd")));
@@ -67,7 +69,7 @@ pub(crate) fn attach(arguments: &Arguments, installation: &Installation) -> Resu
         .and_then(|()| folder::prepare(&recording))
         .with_context(|| format!("cannot write in {}: name another folder with `-o`", arguments.folder.display()))?;
     let interrupt = Interrupt::listen()?;
-    let outcome = Place::find(python, &recording, &installation.probe()).and_then(|place| {
+    let outcome = Place::find(python, &recording, &installation.boot.with_file_name(PROBE_FILE)).and_then(|place| {
         let notes = record(arguments, &place, launch, &interrupt, &mut metrics)?;
         place.fetch(&recording).context("cannot fetch the recording from the job's temporary folder").map(|()| notes)
     });
@@ -76,7 +78,7 @@ pub(crate) fn attach(arguments: &Arguments, installation: &Installation) -> Resu
         _ = std::fs::remove_dir_all(&recording);
     }
     let notes = outcome?;
-    stored::crowding(&arguments.folder, &recording).inspect(|line| say(line));
+    crowding::warning(&arguments.folder, &recording).inspect(|line| say(line));
     let mut report = crate::with_patches(&Job::read(&recording)?, false);
     admit(&mut report, notes);
     metrics.set(Figures::of(&report));

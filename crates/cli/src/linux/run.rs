@@ -10,11 +10,12 @@ use leakline_monitor::Role;
 use leakline_recording::folder;
 use leakline_report::{Note, Verdict};
 
-use crate::launch::{self, Launcher};
-use crate::lookout::Lookout;
-use crate::metrics::{self, Figures};
+use crate::host::crowding;
+use crate::host::launch::{self, Launcher};
+use crate::host::lookout::Lookout;
+use crate::host::metrics::{self, Figures};
 use crate::output::{Output, say};
-use crate::{FAILED, Installation, destination, stored};
+use crate::{FAILED, Installation, destination};
 
 #[derive(clap::Args)]
 #[command(
@@ -22,7 +23,7 @@ use crate::{FAILED, Installation, destination, stored};
 )]
 pub(crate) struct Arguments {
     #[command(flatten)]
-    pub(crate) output: Output,
+    output: Output,
     #[command(flatten)]
     metrics: metrics::Argument,
     /// The folder to record in
@@ -39,7 +40,8 @@ pub(crate) struct Arguments {
     program: Vec<OsString>,
 }
 
-pub(crate) fn run(arguments: &Arguments, words: &[OsString], installation: &Installation) -> Result<i32> {
+pub(crate) fn run(arguments: &mut Arguments, words: &[OsString], installation: &Installation) -> Result<i32> {
+    arguments.output.configure()?;
     let command = command_line(arguments, words, installation)?;
     let inputs = destination::named_by(&command, Path::new("."));
     let files = arguments.output.files.check(&inputs)?.beside_a_program();
@@ -51,7 +53,7 @@ pub(crate) fn run(arguments: &Arguments, words: &[OsString], installation: &Inst
     let role = Role::Main { outputs: &files.paths(), warn: say };
     let status = launcher.run(installation, role, || lookout.consider(recording.as_deref(), &mut metrics))?;
     let present = |recording: &PathBuf| {
-        stored::crowding(&arguments.folder, recording).inspect(|line| say(line));
+        crowding::warning(&arguments.folder, recording).inspect(|line| say(line));
         for line in launch::unfollowed(recording) {
             say(&line);
         }

@@ -10,8 +10,8 @@ use leakline_report::Verdict;
 use leakline_system::process;
 
 use crate::destination;
-use crate::interim::Interim;
-use crate::metrics::{self, Figures};
+use crate::host::interim::Interim;
+use crate::host::metrics::{self, Figures};
 use crate::output::{Output, say};
 
 const SURVEYS: u32 = 120;
@@ -21,7 +21,7 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(50);
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     #[command(flatten)]
-    pub(crate) output: Output,
+    output: Output,
     #[command(flatten)]
     metrics: metrics::Argument,
     /// How long to watch; Ctrl-C reports sooner
@@ -31,7 +31,8 @@ pub(crate) struct Arguments {
     pid: u32,
 }
 
-pub(crate) fn watch(arguments: &Arguments) -> Result<i32> {
+pub(crate) fn watch(arguments: &mut Arguments) -> Result<i32> {
+    arguments.output.configure()?;
     let (pid, length) = (arguments.pid, Duration::from_secs(arguments.seconds.into()));
     ensure!(process::resident(pid, false).is_some(), "there is no running process {pid}");
     let (interrupt, surveyor, start) = (Interrupt::listen()?, Surveyor::new(pid, true), Instant::now());

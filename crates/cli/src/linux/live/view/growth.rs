@@ -7,7 +7,7 @@ use ratatui::style::{Color, Stylize};
 use ratatui::text::Line;
 
 use super::{FRAME, colour, draw_lines, panel, text};
-use crate::live::status::Status;
+use crate::host::live::status::Status;
 
 /// Room for "999 KiB/step".
 const RATE_WIDTH: usize = 12;

@@ -11,7 +11,7 @@ use leakline_system::settings::Settings;
 use leakline_system::{micros, process};
 
 use super::place::Place;
-use crate::{PROBE_FILE, launch};
+use crate::host::{PROBE_FILE, launch};
 
 /// A younger process may still share its parent's memory, or be setting its interpreter up after a fork.
 const LEAST_AGE: Duration = Duration::from_millis(500);

@@ -4,7 +4,7 @@ use leakline_diagnose::Job;
 use leakline_diagnose::usage::{self, Usage};
 use leakline_report::{Finding, Verdict, units};
 
-use crate::interim::Interim;
+use crate::host::interim::Interim;
 
 pub(super) struct Status {
     pub(super) interim: Interim,

@@ -6,10 +6,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use leakline_portable::FileId;
 use tempfile::NamedTempFile;
 
 use super::figures::FIRST_WORDS;
-use crate::destination::{is_same, own_stream};
+use crate::destination::{own_stream, with_stdin};
 use crate::precious;
 
 /// The collector runs as a user of its own.
@@ -26,16 +27,12 @@ pub(super) struct MetricsFile {
 impl MetricsFile {
     pub(super) fn check(path: &Path, inputs: &[impl AsRef<Path>], reports: &[&Path]) -> Result<Self> {
         let cannot_write = || format!("cannot write {}", path.display());
-        let is_input = |file| {
-            let inputs = inputs.iter().map(AsRef::as_ref).chain([Path::new("/dev/stdin")]);
-            inputs.filter_map(|input| input.metadata().ok()).any(|input| is_same(&input, file))
-        };
-        let kind = match &path.metadata() {
-            Err(_) => None,
-            Ok(file) if !file.is_file() => Some("not a regular file"),
-            Ok(file) if own_stream(file).is_some() => Some("this command's output"),
-            Ok(file) if is_input(file) => Some("one of this command's inputs"),
-            Ok(_) => precious::kind(path).or(is_taken(path).then_some("not a file of leakline's metrics")),
+        let kind = match FileId::at(path) {
+            None => None,
+            Some(_) if !path.is_file() => Some("not a regular file"),
+            Some(file) if own_stream(file).is_some() => Some("this command's output"),
+            Some(file) if with_stdin(inputs).contains(&file) => Some("one of this command's inputs"),
+            Some(_) => precious::kind(path).or(is_taken(path).then_some("not a file of leakline's metrics")),
         };
         if let Some(kind) = kind {
             bail!(

@@ -1,22 +1,21 @@
 //! Tries a patch: reruns the recorded command as it is and as patched, and compares growth and results.
 
-use std::ffi::OsString;
+use std::io::IsTerminal;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use leakline_diagnose::Job;
 use leakline_monitor::Role;
 use leakline_patch::Plan;
-use leakline_recording::Invocation;
 use leakline_report::{Finding, Report, Verdict, units};
 use rustix::process::{Pid, Signal};
 
 use crate::Installation;
-use crate::launch::Launcher;
-use crate::output::say;
+use crate::host::launch::Launcher;
+use crate::output::{agrees, say};
+use crate::recorded::{Recorded, Verification};
 
 /// Names the folder of a trial, whose file `patches` lists real paths, each ended by a NUL. The first one's patched
 /// text is in the file `0`, and so on.
@@ -28,32 +27,6 @@ const MOST_LENGTHENINGS: u32 = 3;
 const OUTPUT_TOLERANCE: f64 = 1e-4;
 /// A patched run may be this many times as far from the nearer of two unpatched runs as those are from each other.
 const SPREAD: f64 = 3.0;
-
-pub(crate) struct Recorded {
-    pub(crate) report: Report,
-    pub(crate) command: Vec<OsString>,
-    pub(crate) directory: PathBuf,
-}
-
-impl Recorded {
-    pub(crate) fn read(recording: &Path) -> Result<Self> {
-        let job = crate::read(recording)?;
-        let Invocation { command, directory } =
-            job.invocation().filter(|it| !it.command.is_empty()).context("the recording does not say what was run")?;
-        Ok(Self { command, directory: directory.into(), report: crate::with_patches(&job, false) })
-    }
-}
-
-pub(crate) struct Verification {
-    pub(crate) verified: bool,
-    pub(crate) text: String,
-}
-
-impl Verification {
-    pub(crate) fn failed(text: impl Into<String>) -> Self {
-        Self { verified: false, text: text.into() }
-    }
-}
 
 /// What one rerun gave.
 struct Trial {
@@ -71,13 +44,18 @@ impl Trial {
     }
 }
 
-/// `unpatched` are the findings that the plan leaves alone, and that may go on growing.
+/// `unpatched` are the findings that the plan leaves alone, and that may go on growing. Unless `yes`, the user is asked
+/// first.
 pub(crate) fn verify(
     recorded: &Recorded,
     plan: &Plan,
     unpatched: &[&Finding],
+    yes: bool,
     installation: &Installation,
 ) -> Result<Verification> {
+    let directory = recorded.directory.display();
+    ensure!(recorded.directory.is_dir(), "the program cannot be run again: it ran in {directory}, which is not here");
+    ask(recorded, yes)?;
     // The last recorded step is left out, so that the program never gets to what comes after its loop.
     let most = recorded.report.steps.unwrap_or(0).saturating_sub(1);
     let since = recorded.report.findings.iter().filter_map(|finding| finding.since_step).max().unwrap_or(0);
@@ -144,6 +122,21 @@ pub(crate) fn verify(
         verdict = Verification::failed(format!("the leak remains: {text}"));
     }
     Ok(verdict)
+}
+
+fn ask(recorded: &Recorded, yes: bool) -> Result<()> {
+    if yes {
+        return Ok(());
+    }
+    let words: Vec<_> = recorded.command.iter().map(|word| word.to_string_lossy()).collect();
+    let command = shlex::try_join(words.iter().map(AsRef::as_ref)).unwrap_or_default();
+    let warning =
+        format!("verifying runs `{command}` again, at least twice, and it may write over its own logs and checkpoints");
+    ensure!(std::io::stdin().is_terminal(), "{warning}; pass --yes to allow that");
+    if !agrees(&format!("{warning}. Go on?"))? {
+        bail!("nothing was run");
+    }
+    Ok(())
 }
 
 fn is_within_spread(patched: &Trial, one: &Trial, other: &Trial) -> bool {
