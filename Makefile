@@ -4,13 +4,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
-SOURCES := Cargo.toml pyproject.toml $(shell find crates python -type f -not -name '*.pyc' -not -path '*/fuzz/*')
+PINS := $(PYTHON) tools/pins.py
+SOURCES := Cargo.pins Cargo.toml pyproject.toml $(shell find crates python -type f -not -name '*.pyc' -not -path '*/fuzz/*')
 
 export PATH := $(BIN):$(PATH)
 # Without cached bytecode, every `import torch` takes several seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
+# tools/backend.py does call maturin.
+export MATURIN_NO_MISSING_BUILD_BACKEND_WARNING := 1
 
-.PHONY: demo test test-gpu test-clusters test-matrix lint lint-rust lint-python bench soak score score-reports corpus
+.PHONY: demo test test-gpu test-clusters test-matrix lint lint-rust lint-python lint-ports lock pins
+.PHONY: bench soak score score-reports corpus
 
 demo: $(VENV)/with-demo $(VENV)/with-leakline
 	$(BIN)/leakline run examples/skip_connections.py
@@ -42,6 +46,7 @@ test-matrix: $(VENV)/with-leakline
 lint: lint-python lint-rust
 
 lint-rust:
+	$(PINS) check
 	cargo fmt --all --check
 	rustfmt --check --edition 2024 crates/*/fuzz/fuzz_targets/*.rs
 	cargo clippy --workspace --all-targets -- --deny warnings
@@ -50,6 +55,21 @@ lint-python: $(VENV)/with-lint
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
+
+# What macOS and Windows build. It needs Rust's library for each target, but no C compiler for them: nothing is linked.
+PORTS ?= aarch64-apple-darwin x86_64-pc-windows-msvc
+lint-ports: lock
+	TARGET_CC=true TARGET_AR=$(abspath tools/no-archiver) \
+		cargo clippy --package leakline-binding --features with-probe $(addprefix --target ,$(PORTS)) -- --deny warnings
+
+# Cargo.lock, from Cargo.pins.
+lock:
+	@$(PINS) lock
+
+# Pins the newest crates that the manifests allow. `UPDATE=--workspace` adds and drops only what the manifests now ask for.
+pins: lock
+	cargo update $(UPDATE)
+	$(PINS) save
 
 bench: $(VENV)/with-bench $(VENV)/with-leakline
 	$(BIN)/python benchmarks/overhead.py
@@ -93,7 +113,7 @@ $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 
-$(VENV)/with-leakline: $(SOURCES) $(VENV)/with-build
+$(VENV)/with-leakline: $(SOURCES) $(VENV)/with-build | lock
 	rm -rf dist
 	$(BIN)/maturin build --release --out dist
 	$(INSTALL) --reinstall dist/leakline-*.whl
