@@ -71,6 +71,15 @@ def test_check_names_a_file_from_the_current_folder(tmp_path):
     assert "--- a/src/train.py\n" in leakline("fix", "src").stdout
 
 
+def test_check_names_a_file_outside_the_current_folder_in_full(tmp_path, monkeypatch):
+    path = write_program(tmp_path / "src/train.py").resolve()
+    os.mkdir("other")
+    monkeypatch.chdir("other")
+    assert report("check", "../src")["findings"][0]["location"]["file"] == path.as_posix()
+    assert f'"uri": "{path.as_uri()}"' in leakline("check", path, "--format", "sarif").stdout
+    assert "wrote" in leakline("fix", "--write", path).stderr
+
+
 def test_check_leaves_out_what_is_excluded_or_ignored(tmp_path):
     for folder in ("old", "generated", "src"):
         write_program(tmp_path / folder / "train.py")

@@ -4,7 +4,9 @@
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
 
-pub use os::{Descriptor, copy_owner, create_private_folder, duplicate, link_count, name_from_unix, private_file};
+pub use os::{
+    Descriptor, copy_owner, create_private_folder, duplicate, link_count, name_from_unix, private_file, shown,
+};
 
 /// Equal for two names or descriptors of one file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

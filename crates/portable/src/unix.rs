@@ -52,6 +52,12 @@ pub fn private_file() -> OpenOptions {
     options
 }
 
+/// A canonical path for the user to read: from the current folder, if it lies below that.
+pub fn shown(path: &Path) -> String {
+    let here = std::env::current_dir().unwrap_or_default();
+    path.strip_prefix(here).unwrap_or(path).display().to_string()
+}
+
 /// A name from the bytes that Linux had for it.
 pub fn name_from_unix(bytes: &[u8]) -> OsString {
     OsString::from_vec(bytes.to_vec())

@@ -51,6 +51,14 @@ pub fn private_file() -> OpenOptions {
     OpenOptions::new()
 }
 
+/// A canonical path begins with `\\?\`, and the current folder may be spelt with short names or a mapped drive.
+/// Annotations and SARIF need `/`, which Windows takes too, except after that prefix.
+pub fn shown(path: &Path) -> String {
+    let inside = Path::new(".").canonicalize().ok().and_then(|here| path.strip_prefix(here).ok());
+    let text = inside.unwrap_or_else(|| dunce::simplified(path)).display().to_string();
+    if text.starts_with(r"\\?\") { text } else { text.replace('\\', "/") }
+}
+
 /// No name here can hold bytes that are not UTF-8, so U+FFFD stands for them.
 pub fn name_from_unix(bytes: &[u8]) -> OsString {
     String::from_utf8_lossy(bytes).into_owned().into()
