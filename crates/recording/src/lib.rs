@@ -3,14 +3,12 @@
 pub mod closeup;
 mod evidence;
 pub mod folder;
-mod format_1;
-mod format_2;
-mod frames;
 mod invocation;
 mod meter;
 pub mod names;
 mod path;
-mod reader;
+#[cfg(feature = "read")]
+mod read;
 mod record;
 mod trace;
 mod writer;
@@ -23,7 +21,8 @@ pub use evidence::{
 pub use invocation::Invocation;
 pub use meter::{Meter, Metered, Reading, Readings};
 pub use path::{Hop, Link, Path, Root, Value};
-pub use reader::{Error, Stream, is_stream};
+#[cfg(feature = "read")]
+pub use read::stream::{Error, Stream, is_stream};
 pub use record::{
     Asker, Blind, Card, CardUser, DeviceGauge, Dispatch, End, Exit, Gauge, LargeHolder, Launch, Limit, LimitKind,
     Limits, Live, Loop, Observed, OutOfMemory, Process, RayRole, Record, Release, Resident, Survey, Tick,
@@ -40,5 +39,3 @@ const READINGS_TAG: u8 = b'R';
 const CLOSEUP_TAG: u8 = b'C';
 const LESSER_TAG: u8 = b'L';
 const JSON_TAG: u8 = b'J';
-/// Tag, payload length and checksum.
-const FRAME_HEADER: usize = 9;

@@ -2,8 +2,10 @@
 
 use std::io::{self, Read};
 
-use crate::{CLOSEUP_TAG, FRAME_HEADER, JSON_TAG, LESSER_TAG, READINGS_TAG, TICKS_TAG};
+use crate::{CLOSEUP_TAG, JSON_TAG, LESSER_TAG, READINGS_TAG, TICKS_TAG};
 
+/// Tag, payload length and checksum.
+const FRAME_HEADER: usize = 9;
 const TAGS: [u8; 5] = [TICKS_TAG, READINGS_TAG, CLOSEUP_TAG, LESSER_TAG, JSON_TAG];
 const CHUNK: usize = 64 << 10;
 /// Far above any real record. Four bytes of text, taken for a length, would say 512 MiB or more.

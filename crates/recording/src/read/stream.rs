@@ -5,12 +5,13 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use crate::format_1::Migration;
-use crate::frames::Frames;
+use super::format_1::Migration;
+use super::format_2;
+use super::frames::Frames;
 use crate::{
     Blind, CLOSEUP_TAG, Caught, Closeup, Dispatch, End, Exit, Gauge, Investigation, LESSER_TAG, LargeHolder, Launch,
     Leftover, Limits, Loop, MAGIC, Meter, OutOfMemory, Process, READINGS_TAG, Readings, Record, Release, Site, Survey,
-    TICKS_TAG, Tick, VERSION, format_2,
+    TICKS_TAG, Tick, VERSION,
 };
 
 /// All of a stream's records are held in memory.
