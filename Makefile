@@ -13,7 +13,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # tools/backend.py does call maturin.
 export MATURIN_NO_MISSING_BUILD_BACKEND_WARNING := 1
 
-.PHONY: demo test test-gpu test-clusters test-matrix lint lint-rust lint-python lint-ports lock pins
+.PHONY: demo test test-gpu test-clusters test-matrix lint lint-rust lint-python lint-pins lint-ports lock pins
 .PHONY: bench soak score score-reports corpus
 
 demo: $(VENV)/with-demo $(VENV)/with-leakline
@@ -45,8 +45,10 @@ test-matrix: $(VENV)/with-leakline
 
 lint: lint-python lint-rust
 
-lint-rust:
+lint-pins:
 	$(PINS) check
+
+lint-rust: lint-pins
 	cargo fmt --all --check
 	rustfmt --check --edition 2024 crates/*/fuzz/fuzz_targets/*.rs
 	cargo clippy --workspace --all-targets -- --deny warnings
