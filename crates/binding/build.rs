@@ -6,12 +6,13 @@ use std::path::PathBuf;
 use std::process::Command;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    if env::var_os("CARGO_FEATURE_WITH_PROBE").is_none() {
+    if env::var_os("CARGO_FEATURE_WITH_PROBE").is_none() || env::var("CARGO_CFG_TARGET_OS")? != "linux" {
         println!("cargo::rerun-if-changed=build.rs");
         return Ok(());
     }
     println!("cargo::rerun-if-changed=..");
     println!("cargo::rerun-if-changed=../../Cargo.toml");
+    println!("cargo::rerun-if-changed=../../Cargo.lock");
     let (out, target) = (PathBuf::from(env::var_os("OUT_DIR").ok_or("no OUT_DIR")?), env::var("TARGET")?);
     // The outer build has locked its own folder.
     let folder = out.join("target");
