@@ -1,6 +1,7 @@
 //! Reports in the formats that code-scanning services read.
 
 use std::fmt::Write;
+use std::path::Path;
 
 use leakline_report::{Location, Report};
 use serde_json::{Value, json};
@@ -92,7 +93,11 @@ pub fn sarif(report: &Report) -> String {
 }
 
 fn uri(path: &str) -> String {
-    let mut uri = String::from(if path.starts_with('/') { "file://" } else { "" });
+    let (mut uri, path) =
+        match path.split_once(":/").filter(|_| !path.starts_with('/') && Path::new(path).is_absolute()) {
+            Some((drive, rest)) => (format!("file:///{drive}:/"), rest),
+            None => (String::from(if path.starts_with('/') { "file://" } else { "" }), path),
+        };
     for byte in path.bytes() {
         if byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte) {
             uri.push(byte.into());

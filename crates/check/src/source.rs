@@ -104,8 +104,7 @@ pub fn is_notebook(path: &Path) -> bool {
 
 /// Relative to the working directory where the file lies below it.
 pub(crate) fn display_path(path: &Path) -> String {
-    let here = std::env::current_dir().unwrap_or_default();
-    path.strip_prefix(here).unwrap_or(path).display().to_string()
+    leakline_portable::shown(path)
 }
 
 fn line_starts(text: &str) -> Vec<usize> {
