@@ -65,7 +65,8 @@ def export(checkouts: Path, repository: str, commit: str, sources: Path) -> Path
 def flags(leakline: str, folder: Path, path: str = ".") -> set[Flag]:
     command = [leakline, "check", "--format", "json", path]
     result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-    if result.returncode not in (0, 1):
+    # A file that cannot be parsed gives an error and a report, and counts as a miss.
+    if not result.stdout:
         sys.exit(f"{leakline} failed in {folder}: {result.stderr.strip()}")
     report = json.loads(result.stdout)
     return {

@@ -1,5 +1,5 @@
 use leakline_report::Kind;
-use ruff_python_ast::Expr;
+use ruff_python_ast::{AnyParameterRef, Expr};
 
 use super::{Finder, Match, Rule};
 use crate::flow::{Action, Event, Trace, is_new_tensor};
@@ -59,9 +59,12 @@ fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {
 }
 
 fn find_by_use<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
-    let is_tensor = |annotation: &Expr| syntax::last_name(annotation) == "Tensor";
     let found = |function: &Function<'a>| {
         let def = function.def?;
+        let cache = outline.standard_cache(def).filter(|_| !outline.has_text("cache_clear"))?;
+        let takes = |class: &str| {
+            def.parameters.iter().filter_map(AnyParameterRef::annotation).any(|it| syntax::last_name(it) == class)
+        };
         let is_tensor_field = |expr: &&Expr| {
             expr.as_attribute_expr().is_some_and(|field| {
                 let owner = field.value.as_name_expr().filter(|_| !syntax::is_self(&field.value));
@@ -69,13 +72,14 @@ fn find_by_use<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
                     && owner.is_some_and(|it| def.parameters.includes(&it.id))
             })
         };
-        let cache = outline.standard_cache(def).filter(|_| {
-            def.parameters.iter().filter_map(|it| it.annotation()).any(is_tensor)
-                || syntax::expressions(&def.body).iter().any(is_tensor_field)
-        })?;
-        let is_unbounded = syntax::unbounded_cache(def).is_some() && !outline.has_text("cache_clear");
-        is_unbounded
-            .then(|| Match::new(outline.site_in(function, cache), def.name.to_string(), LABEL).believed(Belief::Likely))
+        let takes_tensor = takes("Tensor") || syntax::expressions(&def.body).iter().any(is_tensor_field);
+        // Even a bounded cache holds too much if its keys are whole models.
+        let label = if takes("Module") {
+            "keeps every model that it is given, up to its bound"
+        } else {
+            Some(LABEL).filter(|_| takes_tensor && syntax::unbounded_cache(def).is_some())?
+        };
+        Some(Match::new(outline.site_in(function, cache), def.name.to_string(), label).believed(Belief::Likely))
     };
     outline.functions.iter().filter_map(found).collect()
 }

@@ -47,7 +47,7 @@ fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {
 fn find_by_use<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
     let creates_graph = |call: &&Call| {
         let flag =
-            call.call.arguments.find_keyword("create_graph").and_then(|flag| flag.value.as_boolean_literal_expr());
+            call.node.arguments.find_keyword("create_graph").and_then(|flag| flag.value.as_boolean_literal_expr());
         flag.is_some_and(|flag| flag.value)
     };
     // `zero_grad()` sets `.grad` to `None`, which breaks the cycle.

@@ -44,7 +44,7 @@ fn find_by_use<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
             && !expr.is_list_expr()
     };
     let found = |call: &Call<'a>| {
-        let cycled = call.call.arguments.args.first()?;
+        let cycled = call.node.arguments.args.first()?;
         let mut made_by = outline.changes_to(syntax::last_name(cycled)).filter_map(Change::bound);
         let is_over_batches = if cycled.is_call_expr() && !matches!(syntax::last_name(cycled), "iter" | "enumerate") {
             names_one_loader(cycled)
@@ -54,12 +54,12 @@ fn find_by_use<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
                     .any(|value| value.is_call_expr() && has_word(syntax::last_name(value), &["loader", "dataloader"]))
         };
         let site = outline.site(call.line, call.expr);
-        (is_over_batches && outline.imported_name(&call.call.func)? == "itertools.cycle")
+        (is_over_batches && outline.imported_name(&call.node.func)? == "itertools.cycle")
             .then(|| Match::new(site, site.spell(call.expr), LABEL).believed(Belief::Likely))
     };
     // `it, copy = tee(it)` in an endless loop is `cycle` by another name.
     let teed = |call: &Call<'a>| {
-        let source = call.call.arguments.args.first()?;
+        let source = call.node.arguments.args.first()?;
         let is_kept = syntax::targets(call.line.stmt).into_iter().any(|target| syntax::same(target, source));
         let site = outline.site(call.line, call.expr);
         (is_kept && outline.around(call.line).any(|outer| outer.stmt.is_while_stmt()))

@@ -32,8 +32,8 @@ class Engine:
 
 fn find<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
     let found = |call: &Call<'a>| {
-        let (arguments, function) = (&*call.call.arguments.args, outline.function_of(call.line));
-        let (callback, belief) = match outline.imported_name(&call.call.func)?.as_str() {
+        let (arguments, function) = (&*call.node.arguments.args, outline.function_of(call.line));
+        let (callback, belief) = match outline.imported_name(&call.node.func)?.as_str() {
             "weakref.finalize" if syntax::is_self(arguments.first()?) => (arguments.get(1)?, Belief::Certain),
             // Many programs make only one such object.
             "atexit.register" if !outline.has_text("unregister") && outline.has_heavy_instances(function) => {

@@ -3,7 +3,7 @@ use ruff_python_ast::Expr;
 
 use super::{Finder, Match, Rule};
 use crate::syntax;
-use crate::usage::{Belief, Call, Function, Outline, Place, mentions, mentions_word};
+use crate::usage::{Belief, Call, Change, Function, Outline, Place, mentions, mentions_word};
 
 pub(super) const RULE: Rule = Rule {
     name: "hook-keeps-owner",
@@ -39,7 +39,7 @@ fn find<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
         return Vec::new();
     }
     let found = |call: &Call<'a>| {
-        let (target, hook) = (call.receiver()?, call.call.arguments.args.first()?);
+        let (target, hook) = (call.receiver()?, call.node.arguments.args.first()?);
         let function = outline.functions.iter().find(|function| outline.is_registered_by(function, call));
         let label = if call.name() == "register_hook" {
             Some("makes a cycle through the graph").filter(|_| makes_cycle(outline, call, hook, function))?
@@ -84,14 +84,16 @@ fn makes_cycle<'a>(outline: &Outline<'a>, call: &Call<'a>, hook: &'a Expr, funct
             !def.parameters.includes(name)
                 && syntax::expressions(&def.body).iter().any(|it| syntax::last_name(it) == name)
         }
-        _ => mentions(hook, name),
+        _ => {
+            let made = outline.changes_in(outline.function_of(call.line)).filter(|it| syntax::same(it.target, hook));
+            made.filter_map(Change::bound).chain([hook]).any(|value| mentions(value, name))
+        }
     };
     if syntax::last_name(target) == "grad_fn" {
         let tensor = target.as_attribute_expr().map_or("", |node| syntax::last_name(&node.value));
-        let owner = outline.function_of(call.line);
-        let mut methods = outline.functions.iter().filter(|other| other.shares_class_with(owner));
-        refers_to(tensor)
-            || refers_to("self") && methods.any(|it| it.name() != "__init__" && stores_argument(outline, it))
+        // A bound method is how a sharding wrapper hooks a parameter's node, which lasts as long as the wrapper anyway.
+        let is_bound_method = hook.is_attribute_expr();
+        refers_to(tensor) || refers_to("self") && !is_bound_method
     } else {
         // A parameter lasts as long as its model anyway.
         target.is_name_expr()

@@ -75,10 +75,10 @@ fn find_by_use<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
             && outline.repeats(made.line) == Belief::No
     };
     let found = |call: &Call<'a>| {
-        let metric = if call.name() == "update" { call.receiver()? } else { &call.call.func };
+        let metric = if call.name() == "update" { call.receiver()? } else { &call.node.func };
         // Lightning resets a metric that is passed to `self.log`.
         let holds_metric = |argument: &Expr| syntax::parts(argument).into_iter().any(|part| syntax::same(part, metric));
-        let is_passed = |other: &Call| other.call.arguments.args.iter().any(holds_metric);
+        let is_passed = |other: &Call| other.node.arguments.args.iter().any(holds_metric);
         let site = outline.site(call.line, call.expr);
         (metric.is_attribute_expr()
             && outline.changes_to(syntax::last_name(metric)).any(keeps_inputs)

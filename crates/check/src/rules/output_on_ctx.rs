@@ -1,5 +1,5 @@
 use leakline_report::Kind;
-use ruff_python_ast::Expr;
+use ruff_python_ast::{Expr, StmtClassDef};
 
 use super::{Finder, Match, Rule};
 use crate::syntax;
@@ -41,7 +41,7 @@ class Exp(torch.autograd.Function):
 
 fn find<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
     let is_custom = |method: &&Function| {
-        let mut bases = method.class.into_iter().flat_map(|class| class.bases());
+        let mut bases = method.class.into_iter().flat_map(StmtClassDef::bases);
         (method.name().ends_with("forward") || method.name().ends_with("setup_context"))
             && (method.has_parameter("ctx") && !method.has_parameter("self")
                 || bases.any(|base| syntax::last_name(base).ends_with("Function")))

@@ -1,6 +1,7 @@
 use leakline_report::Kind;
 use ruff_python_ast::Expr;
 use ruff_python_ast::helpers::any_over_expr;
+use ruff_text_size::Ranged;
 
 use super::{Finder, Match, Rule};
 use crate::syntax;
@@ -94,7 +95,7 @@ fn has_endless_entries<'a>(outline: &Outline<'a>, change: &Change<'a>) -> Option
 /// Trimming the list of one request, as `del seen[key][0]` does, leaves that request's entry in place.
 fn removes_entries(change: &Change) -> bool {
     let is_whole = std::ptr::eq(change.target, change.holder);
-    let is_entry = change.target.as_subscript_expr().is_some_and(|item| std::ptr::eq(&*item.value, change.holder));
+    let is_entry = change.target.as_subscript_expr().is_some_and(|item| item.value.range() == change.holder.range());
     is_whole || is_entry && change.line.stmt.is_delete_stmt()
 }
 

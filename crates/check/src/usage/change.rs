@@ -1,7 +1,9 @@
 //! The statements that bind, add to, update or shrink a variable or an attribute.
 
 use ruff_python_ast::{Expr, Operator, Stmt};
+use ruff_text_size::Ranged;
 
+use super::outline::{name_order, named};
 use super::{Call, Function, Line, Outline, has_word, mentions};
 use crate::flow::{SHRINKING_METHODS, keeps_graph};
 use crate::syntax;
@@ -66,8 +68,11 @@ impl<'a> Change<'a> {
 
     pub(crate) fn value(&self) -> Option<&'a Expr> {
         match self.edit {
-            Edit::Bind { value, .. } | Edit::Append { value } | Edit::Merge { value } => Some(value),
-            Edit::Insert { value, .. } | Edit::Update { value, .. } => Some(value),
+            Edit::Bind { value, .. }
+            | Edit::Append { value }
+            | Edit::Merge { value }
+            | Edit::Insert { value, .. }
+            | Edit::Update { value, .. } => Some(value),
             Edit::Shrink => None,
         }
     }
@@ -90,7 +95,7 @@ impl<'a> Change<'a> {
 
     /// `x[key] = ...`, unlike `x.setdefault(key, ...)`, replaces what was there.
     fn is_item_assignment(&self, key: &Expr) -> bool {
-        self.target.as_subscript_expr().is_some_and(|item| std::ptr::eq(&*item.slice, key))
+        self.target.as_subscript_expr().is_some_and(|item| item.slice.range() == key.range())
     }
 }
 
@@ -153,7 +158,7 @@ fn updates_tensor(method: &str) -> bool {
 }
 
 fn of_call<'a>(call: &Call<'a>) -> Option<Change<'a>> {
-    let (receiver, arguments) = (call.receiver()?, &call.call.arguments);
+    let (receiver, arguments) = (call.receiver()?, &call.node.arguments);
     let edit = match (call.name(), &*arguments.args) {
         ("append" | "appendleft" | "add" | "extend", [value]) | ("insert", [_, value]) => Edit::Append { value },
         ("setdefault", [key, value]) => Edit::Insert { key, value },
@@ -202,7 +207,12 @@ impl<'a> Outline<'a> {
 
     /// The changes to every variable and attribute of this name.
     pub(crate) fn changes_to(&self, name: &str) -> impl DoubleEndedIterator<Item = &Change<'a>> {
-        self.changes().iter().filter(move |change| change.name() == name)
+        let by_name = self.changes_by_name.get_or_init(|| {
+            let mut changes = self.changes().to_vec();
+            changes.sort_by_key(|change| name_order(change.name()));
+            changes
+        });
+        named(by_name, name, Change::name).iter()
     }
 
     pub(crate) fn changes_in(&self, function: &Function) -> impl DoubleEndedIterator<Item = &Change<'a>> + use<'_, 'a> {

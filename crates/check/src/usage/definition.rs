@@ -1,6 +1,6 @@
 //! Follows a variable back to what was assigned to it, or passed for it.
 
-use ruff_python_ast::{Comprehension, Expr, Stmt};
+use ruff_python_ast::{Comprehension, Expr};
 use ruff_text_size::Ranged;
 
 use super::gradient::{attached_names, terms};
@@ -52,7 +52,7 @@ impl<'a> Inquiry<'_, 'a> {
                 Edit::Bind { value: Expr::Call(call), position: None } if self.is_smooth_measure(change) => {
                     self.passed_through(call, there)
                 }
-                Edit::Bind { value, position: None } => graph(value, part),
+                Edit::Bind { value, position: None } | Edit::Merge { value } => graph(value, part),
                 Edit::Update { value, .. } if change.line.stmt.is_assign_stmt() => graph(value, part),
                 Edit::Bind { value, position: Some(position) } => {
                     let is_opaque = self.is_opaque(value, change.line)
@@ -66,7 +66,6 @@ impl<'a> Inquiry<'_, 'a> {
                         Belief::Certain
                     })
                 }
-                Edit::Merge { value } => graph(value, part),
                 Edit::Insert { key, .. } if !may_select(part, key) => continue,
                 Edit::Insert { value, .. } | Edit::Append { value } | Edit::Update { value, .. } => {
                     graph(value, Part::Whole)
@@ -108,7 +107,7 @@ impl<'a> Inquiry<'_, 'a> {
         let (outline, function) = (self.outline, self.outline.function_of(context.line));
         let Some(position) = position_of(function, name) else { return Belief::Unknown };
         let passed = |call: &Call<'a>, context| {
-            let argument = call.call.arguments.find_argument_value(name, position);
+            let argument = call.node.arguments.find_argument_value(name, position);
             argument.map_or(Belief::Unknown, |argument| self.graph(argument, part, context))
         };
         if let Some((call, caller)) = context.entered_by {
@@ -194,21 +193,6 @@ impl<'a> Outline<'a> {
             ("items" | "enumerate" | "named_parameters", Some(_)) if position == 0 => None,
             ("zip", Some(zip)) => zip.arguments.args.get(position),
             _ => Some(source),
-        })
-    }
-
-    /// Whether every path to `later` runs `earlier`.
-    fn always_precedes(&self, earlier: Line, later: Line) -> bool {
-        let is_conditional = |outer: &Line| !matches!(outer.stmt, Stmt::With(_) | Stmt::Try(_));
-        let innermost = self.around(earlier).find(is_conditional);
-        innermost.is_none_or(|outer| outer.stmt.range().contains_range(later.stmt.range()))
-    }
-
-    /// Whether two lines are in different arms of one `if`.
-    pub(super) fn are_exclusive(&self, first: Line, second: Line) -> bool {
-        self.around(first).filter_map(|outer| outer.stmt.as_if_stmt()).any(|stmt| {
-            let arm = |line: Line| stmt.elif_else_clauses.iter().position(|arm| arm.range.contains(line.stmt.start()));
-            stmt.range.contains(second.stmt.start()) && arm(first) != arm(second)
         })
     }
 }

@@ -41,11 +41,11 @@ impl<'a> Outline<'a> {
     }
 
     fn is_pyplot(&self, call: &Call) -> bool {
-        self.imported_name(&call.call.func).is_some_and(|name| name.contains("pyplot.") || name.contains("pylab."))
+        self.imported_name(&call.node.func).is_some_and(|name| name.contains("pyplot.") || name.contains("pylab."))
     }
 
     fn opens_figure(&self, call: &Call) -> bool {
-        let arguments = &call.call.arguments;
+        let arguments = &call.node.arguments;
         let is_number = |first: &Expr| first.is_literal_expr() || first.is_name_expr();
         // A figure with a number or a name is reused.
         let is_reused = arguments.find_keyword("num").is_some()
@@ -54,7 +54,7 @@ impl<'a> Outline<'a> {
             && !is_reused
             && self.is_pyplot(call)
             || SEABORN_FIGURES.contains(&call.name())
-                && self.imported_name(&call.call.func).is_some_and(|name| name.starts_with("seaborn."))
+                && self.imported_name(&call.node.func).is_some_and(|name| name.starts_with("seaborn."))
     }
 
     /// Whether the figures that a call gives are left open, again and again.
@@ -62,7 +62,7 @@ impl<'a> Outline<'a> {
         let function = self.function_of(call.line);
         let is_kept_on_self = syntax::targets(call.line.stmt).iter().any(|target| target.is_attribute_expr());
         let closes_it = |close: &Call| {
-            let closes_all = close.call.arguments.args.first().is_some_and(Expr::is_string_literal_expr);
+            let closes_all = close.node.arguments.args.first().is_some_and(Expr::is_string_literal_expr);
             is_kept_on_self || closes_all && self.function_of(close.line).shares_class_with(function)
         };
         if self.may_miss_close(call) {
@@ -93,7 +93,7 @@ impl<'a> Outline<'a> {
             return false;
         };
         let is_in_try = self.around(close.line).any(|outer| outer.stmt.is_try_stmt());
-        if close.name() != "close" || is_in_try || close.call.arguments.args.iter().any(Expr::is_string_literal_expr) {
+        if close.name() != "close" || is_in_try || close.node.arguments.args.iter().any(Expr::is_string_literal_expr) {
             return false;
         }
         let skips = |line: Line| match line.stmt {
@@ -116,7 +116,7 @@ impl<'a> Outline<'a> {
     /// Whether figures are opened in a loop, and one `plt.close()` comes after it.
     fn closes_only_the_last(&self, call: &Call<'a>) -> bool {
         let closes_one = |close: &&Call<'a>| {
-            close.call.arguments.args.iter().all(Expr::is_name_expr) && !self.around(close.line).any(is_loop)
+            close.node.arguments.args.iter().all(Expr::is_name_expr) && !self.around(close.line).any(is_loop)
         };
         let closes: Vec<_> = self.calls_in(self.function_of(call.line)).filter(|it| it.name() == "close").collect();
         self.around(call.line).any(is_loop) && !closes.is_empty() && closes.iter().all(closes_one)
@@ -142,7 +142,7 @@ impl<'a> Outline<'a> {
     /// TensorBoard closes the figures that it is given.
     fn may_close(&self, function: &Function<'a>, calls: u32) -> bool {
         self.calls_in(function).any(|call| {
-            call.name() == "close" && self.imported_name(&call.call.func).is_some()
+            call.name() == "close" && self.imported_name(&call.node.func).is_some()
                 || call.name() == "add_figure"
                 || calls > 0 && self.callee(call).is_some_and(|callee| self.may_close(callee, calls - 1))
         })

@@ -163,7 +163,7 @@ fn backpropagated<'a>(call: &Call<'a>) -> Option<&'a Expr> {
     if !matches!(call.name(), "backward" | "manual_backward" | "scale_loss") {
         return None;
     }
-    let argument = call.call.arguments.args.first();
+    let argument = call.node.arguments.args.first();
     let receiver = call.receiver()?;
     let takes_loss = syntax::is_self(receiver)
         || mentions_word(receiver, &["accelerator", "fabric", "engine", "model", "autograd", "optimizer", "amp"])

@@ -2,9 +2,9 @@
 
 use std::cell::Cell;
 
-use ruff_python_ast::{Expr, ExprCall, Stmt};
+use ruff_python_ast::{Expr, ExprCall, Int};
 
-use super::{Belief, Call, Change, Function, Line, Outline, ends_in_word, has_word, mentions};
+use super::{Belief, Call, Line, Outline, has_word, mentions};
 use crate::flow::{DISCRETE, keeps_graph};
 use crate::syntax;
 
@@ -22,23 +22,11 @@ const PASSES: &[&str] = &[
     "cpu", "to", "type", "softmax", "log_softmax", "rearrange", "reduce", "list", "tuple", "dict", "OrderedDict",
     "values", "items", "get", "zip", "enumerate", "log_prob", "entropy", "rsample", "map",
 ];
-/// What people call the things that have weights, and the functions that compute a loss.
-#[rustfmt::skip]
-const MODELS: &[&str] = &[
-    "model", "net", "network", "module", "encoder", "decoder", "generator", "discriminator", "policy", "actor",
-    "critic", "backbone", "forward", "criterion", "crit", "loss", "rnn", "lstm", "gru",
-];
-/// A model's methods that run it.
-const RUNS: &[&str] = &["encode", "decode", "embed", "feature", "rsample"];
-/// What is done to a model, other than running it.
-#[rustfmt::skip]
-const CHORES: &[&str] = &[
-    "backward", "train", "update", "save", "load", "register", "hook", "insert", "is", "build", "create", "copy", "log",
-    "path", "name", "dict",
-];
 /// Functions that judge an output, and mostly give a number.
 const MEASURES: &[&str] =
     &["accuracy", "acc", "metric", "score", "count", "error", "eval", "evaluate", "stat", "gather"];
+/// Functions that combine a tensor with those of the other ranks.
+const COLLECTIVES: &[&str] = &["reduce", "allreduce", "reduced"];
 /// Measures that are differentiable, unlike accuracy.
 #[rustfmt::skip]
 pub(super) const SMOOTH_MEASURES: &[&str] = &[
@@ -136,8 +124,12 @@ impl<'a> Inquiry<'_, 'a> {
         match expr {
             Expr::Name(_) => self.variable(expr, part, context),
             Expr::Attribute(attribute) if syntax::is_self(&attribute.value) => self.variable(expr, part, context),
-            Expr::Attribute(attribute) if has_word(&attribute.attr, OUTPUTS) || attribute.attr.as_str() == "T" => {
-                self.graph(&attribute.value, Part::Key(&attribute.attr), context)
+            Expr::Attribute(attribute)
+                if has_word(&attribute.attr, OUTPUTS)
+                    || matches!(attribute.attr.as_str(), "T" | "mT" | "real" | "imag") =>
+            {
+                let part = if has_word(&attribute.attr, OUTPUTS) { Part::Key(&attribute.attr) } else { part };
+                self.graph(&attribute.value, part, context)
             }
             Expr::Subscript(item) => self.graph(&item.value, part_named(&item.slice), context),
             Expr::Call(call) => self.result(Call::new(expr, call, context.line), part, context),
@@ -180,25 +172,25 @@ impl<'a> Inquiry<'_, 'a> {
             });
             return strongest(returned);
         }
-        let library = outline.imported_name(&call.call.func).unwrap_or_default();
+        let library = outline.imported_name(&call.node.func).unwrap_or_default();
         let is_operation = keeps_graph(name) || PASSES.contains(&name) || syntax::is_in_place(name);
         let computes =
             (library.starts_with("torch.") || library.starts_with("einops.")) && name.starts_with(char::is_lowercase);
         let cuts_each = |argument: &Expr| argument.as_lambda_expr().is_some_and(|each| cuts_graph(&each.body));
-        if arguments(call.call).any(cuts_each) {
+        if arguments(call.node).any(cuts_each) {
             Belief::No
-        } else if matches!(name, "requires_grad_" | "parameters" | "named_parameters") && call.call.arguments.is_empty()
+        } else if matches!(name, "requires_grad_" | "parameters" | "named_parameters") && call.node.arguments.is_empty()
         {
             Belief::Likely
         } else if library.starts_with("numpy.") || library.starts_with("math.") {
             Belief::No
         } else if matches!(name, "to" | "type" | "type_as" | "view_as" | "expand_as" | "values" | "items") {
             self.any(call.receiver(), context)
-        } else if let ("get" | "pop", Some(dict), [key, ..]) = (name, call.receiver(), &*call.call.arguments.args) {
+        } else if let ("get" | "pop", Some(dict), [key, ..]) = (name, call.receiver(), &*call.node.arguments.args) {
             self.graph(dict, part_named(key), context)
         } else if is_operation || computes || self.is_record(name) {
             let receiver = call.receiver().filter(|_| library.is_empty());
-            let inputs = self.any(receiver.into_iter().chain(arguments(call.call)), context);
+            let inputs = self.any(receiver.into_iter().chain(arguments(call.node)), context);
             // People compute a loss in order to backpropagate it.
             let is_loss = has_word(name, &["loss"]) || name.contains("cross_entropy");
             if is_loss && inputs == Belief::Unknown { Belief::Likely } else { inputs }
@@ -207,8 +199,11 @@ impl<'a> Inquiry<'_, 'a> {
                 Part::Key(key) if !has_word(key, OUTPUTS) => Belief::Unknown,
                 _ => Belief::Likely,
             }
-        } else if self.trusts_helpers && !has_word(name, MEASURES) || has_word(name, SMOOTH_MEASURES) {
-            self.passed_through(call.call, context)
+        } else if self.trusts_helpers && !has_word(name, MEASURES)
+            || has_word(name, SMOOTH_MEASURES)
+            || has_word(name, COLLECTIVES)
+        {
+            self.passed_through(call.node, context)
         } else {
             Belief::Unknown
         }
@@ -218,91 +213,6 @@ impl<'a> Inquiry<'_, 'a> {
     pub(super) fn passed_through(&self, call: &'a ExprCall, context: Context<'_, 'a>) -> Belief {
         let receiver = call.func.as_attribute_expr().map(|method| &*method.value);
         self.any(receiver.into_iter().chain(arguments(call)), context).clamp(Belief::Unknown, Belief::Likely)
-    }
-
-    /// Whether a class is a dataclass or a named tuple, which only holds what it is given.
-    fn is_record(&self, class: &str) -> bool {
-        let mut classes = self.outline.lines.iter().filter_map(|line| line.stmt.as_class_def_stmt());
-        class.starts_with(char::is_uppercase)
-            && (ends_in_word(class, &["output", "result", "transition", "experience"])
-                || classes.any(|def| def.name.as_str() == class && def.body.iter().any(Stmt::is_ann_assign_stmt)))
-    }
-
-    /// Only a model is asked for its parameters, or put into a mode.
-    fn is_treated_as_model(&self, object: &Expr) -> bool {
-        let name = syntax::last_name(object);
-        let is_about_it = |call: &Call| {
-            let is_assigned =
-                syntax::targets(call.line.stmt).into_iter().any(|target| syntax::last_name(target) == name);
-            call.call.arguments.is_empty()
-                && (call.receiver().is_some_and(|it| syntax::last_name(it) == name)
-                    || call.name() == "eval" && is_assigned)
-        };
-        !name.is_empty()
-            && name != "self"
-            && ["parameters", "eval", "train"]
-                .iter()
-                .any(|method| self.outline.calls_named(method).iter().any(is_about_it))
-    }
-
-    fn is_model(&self, call: &Call) -> bool {
-        let is_layer = |change: &Change| {
-            let made_by = change.bound().and_then(Expr::as_call_expr).map(|made| &*made.func);
-            made_by.and_then(|class| self.outline.imported_name(class)).is_some_and(|it| it.starts_with("torch.nn."))
-        };
-        let name = call.name();
-        let is_inherited_step = call.receiver().is_some_and(|it| mentions(it, "super")) && name == "training_step";
-        name == "self"
-            || is_inherited_step
-            || has_word(name, MODELS)
-                && !name.starts_with(char::is_uppercase)
-                && !has_word(name, CHORES)
-                && (has_word(name, &["loss"]) || !name.starts_with("get_"))
-            || self.outline.changes_to(name).any(is_layer)
-            || self.is_treated_as_model(&call.call.func)
-            || has_word(name, RUNS) && call.receiver().is_some_and(|model| self.is_treated_as_model(model))
-            || matches!(name, "step" | "shared_step" | "_step" | "common_step")
-                && call.receiver().is_some_and(syntax::is_self)
-                && self.outline.function_of(call.line).name() == "training_step"
-    }
-
-    /// What a framework passes to a function that it calls.
-    pub(super) fn framework_argument(&self, function: &Function<'a>, name: &str, position: usize) -> Belief {
-        const NOT_DIFFERENTIABLE: &[&str] =
-            &["mask", "id", "idx", "index", "indices", "label", "target", "length", "len", "size", "step", "y", "t"];
-        let registration = self.outline.hook_registration(function).map(Call::name);
-        let is_annotated_otherwise = function.def.and_then(|def| def.parameters.find(name)).is_some_and(|parameter| {
-            parameter.default().is_some_and(|default| !default.is_none_literal_expr())
-                || parameter.annotation().is_some_and(|annotation| !super::mentions_word(annotation, &["tensor"]))
-        });
-        if is_annotated_otherwise || has_word(name, NOT_DIFFERENTIABLE) {
-            Belief::Unknown
-        } else if function.name() == "forward" && function.is_method && !function.has_parameter("ctx") {
-            if position == 0 { Belief::Certain } else { Belief::Likely }
-        } else if registration.is_some_and(|method| method.contains("forward")) && position > 0 {
-            Belief::Certain
-        } else if function.name() == "__call__" && function.class_is(&["loss", "criterion"]) {
-            Belief::Likely
-        } else if function.is_method
-            && has_word(name, &["loss", "logit", "output", "pred"])
-            && self.is_tensor(function, name)
-        {
-            Belief::Likely
-        } else {
-            Belief::Unknown
-        }
-    }
-}
-
-impl<'a> Inquiry<'_, 'a> {
-    /// Whether a parameter is declared as a tensor, or treated as one.
-    fn is_tensor(&self, function: &Function<'a>, name: &str) -> bool {
-        let Some(def) = function.def else { return false };
-        let uses_tensor_method = |call: &Call| {
-            matches!(call.name(), "cpu" | "clone" | "to") && call.receiver().is_some_and(|it| mentions(it, name))
-        };
-        def.parameters.find(name).is_some_and(|parameter| parameter.annotation().is_some())
-            || self.outline.calls_within(def).any(uses_tensor_method)
     }
 }
 
@@ -333,7 +243,7 @@ pub(super) fn tests_for_tensor(test: &Expr) -> bool {
 fn part_named(key: &Expr) -> Part<'_> {
     match key {
         Expr::StringLiteral(key) => Part::Key(key.value.to_str()),
-        Expr::NumberLiteral(key) => key.value.as_int().and_then(|at| at.as_usize()).map_or(Part::Whole, Part::Position),
+        Expr::NumberLiteral(key) => key.value.as_int().and_then(Int::as_usize).map_or(Part::Whole, Part::Position),
         _ => Part::Whole,
     }
 }

@@ -183,7 +183,7 @@ impl<'a> Outline<'a> {
             _ => false,
         };
         let detaches = |call: &Call<'a>| {
-            arguments(call.call).any(|argument| syntax::same(argument, change.target))
+            arguments(call.node).any(|argument| syntax::same(argument, change.target))
                 && self.callee(call).and_then(|it| it.def).is_some_and(|def| syntax::calls(&def.body, &["detach"]))
         };
         attached_names(value).contains(&change.name())
@@ -192,7 +192,7 @@ impl<'a> Outline<'a> {
     }
 
     pub(super) fn is_buffer(&self, name: &str) -> bool {
-        let names = self.calls_named("register_buffer").iter().filter_map(|call| call.call.arguments.args.first());
+        let names = self.calls_named("register_buffer").iter().filter_map(|call| call.node.arguments.args.first());
         names.filter_map(Expr::as_string_literal_expr).any(|buffer| buffer.value == *name)
     }
 
@@ -232,7 +232,7 @@ impl<'a> Outline<'a> {
     /// `meter.update(loss)` on an average meter from another file, and an attribute that is set by its name.
     fn kept_by_call(&self, call: &Call<'a>) -> Option<KeptGraph<'a>> {
         let function = self.function_of(call.line);
-        let (holder, value, kept_as) = match (call.name(), &*call.call.arguments.args) {
+        let (holder, value, kept_as) = match (call.name(), &*call.node.arguments.args) {
             ("add" | "push" | "store" | "append" | "insert" | "remember", parts @ [_, _, ..])
                 if let Some(replay) = call.receiver().filter(|it| ends_in_word(syntax::last_name(it), REPLAY)) =>
             {
@@ -252,7 +252,7 @@ impl<'a> Outline<'a> {
             }
             ("register_buffer", [name, value]) | ("setattr", [_, name, value]) => {
                 let reads = |getter: &Call| {
-                    getter.line.function == function.id && arguments(getter.call).any(|it| syntax::same(it, name))
+                    getter.line.function == function.id && arguments(getter.node).any(|it| syntax::same(it, name))
                 };
                 let old = self.calls_named("getattr").iter().find(|getter| reads(getter))?;
                 let ingredients = self.ingredients(function, &[value]);

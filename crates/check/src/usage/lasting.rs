@@ -25,8 +25,12 @@ impl<'a> Outline<'a> {
         if self.has_alias(change) || self.has_text(&format!("\"{}\"", change.name())) {
             return None;
         }
-        let removes =
-            |other: &&&Change<'a>| other.line.id != creation.line.id && !self.creates(other) && self.removes(other);
+        let removes = |other: &&&Change<'a>| {
+            other.line.id != creation.line.id
+                && !self.creates(other)
+                && self.removes(other)
+                && (!self.is_for_one_rank(other.line) || self.is_for_one_rank(change.line))
+        };
         Some(changes.iter().filter(removes).copied().collect())
     }
 
@@ -69,7 +73,7 @@ impl<'a> Outline<'a> {
             _ => false,
         };
         let is_emptied_by = |call: &super::Call<'a>| {
-            super::graph::arguments(call.call).any(is_holder)
+            super::graph::arguments(call.node).any(is_holder)
                 && self.callee(call).map_or(has_word(call.name(), EMPTYING), |callee| {
                     self.changes_in(callee)
                         .any(|inner| matches!(inner.edit, Edit::Shrink) && callee.has_parameter(inner.name()))
@@ -97,7 +101,7 @@ impl<'a> Outline<'a> {
         let is_heavy = |change: &Change<'a>| {
             self.function_of(change.line).shares_class_with(method)
                 && change.holder.is_attribute_expr()
-                && (ends_in_word(change.name(), HEAVY) || ends_in_word(change.name(), &["data", "tensor"]))
+                && (ends_in_word(change.name(), HEAVY) || ends_in_word(change.name(), &["data", "tensor", "df"]))
         };
         let is_tensor =
             |def: &StmtFunctionDef| def.returns.as_deref().is_some_and(|it| syntax::last_name(it) == "Tensor");

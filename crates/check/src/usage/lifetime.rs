@@ -6,7 +6,7 @@ use ruff_text_size::Ranged;
 use super::definition::position_of;
 use super::gradient::attached_names;
 use super::recurrence::is_loop;
-use super::{Belief, Call, Change, Edit, Function, KeptAs, Line, Outline, Place, has_word, mentions, mentions_word};
+use super::{Belief, Call, Change, Edit, Function, KeptAs, Line, Outline, Place, has_word, mentions};
 use crate::syntax;
 
 const MAX_CALLS: u32 = 3;
@@ -63,7 +63,7 @@ impl<'a> Outline<'a> {
         if !losses.iter().any(is_latest) && self.ingredients(function, &losses).contains(change.name()) {
             // A second `backward()` through the earlier steps fails, so people add `retain_graph=True` to get past it.
             let retains = |call: &Call| {
-                call.call.arguments.find_keyword("retain_graph").is_some()
+                call.node.arguments.find_keyword("retain_graph").is_some()
                     && call.name() == "backward"
                     && self.around(call.line).any(|it| it.id == steps.id)
             };
@@ -138,7 +138,7 @@ impl<'a> Outline<'a> {
         let function = self.function_of(change.line);
         let position = position_of(function, change.name()).filter(|_| change.line.stmt.is_expr_stmt())?;
         let beliefs = self.callers(function).filter_map(|call| {
-            let passed = call.call.arguments.find_argument_value(change.name(), position)?;
+            let passed = call.node.arguments.find_argument_value(change.name(), position)?;
             let is_buffer = passed.is_attribute_expr() && self.is_buffer(syntax::last_name(passed));
             (is_buffer && !self.are_gradients_off(call.line)).then(|| self.repeats(call.line))
         });
@@ -149,8 +149,12 @@ impl<'a> Outline<'a> {
     fn restarts(&self, other: &Change<'a>, change: &Change<'a>) -> bool {
         let initialises = || other.line.id == change.line.id || self.initialises(other, change);
         match other.edit {
+            _ if self.is_for_one_rank(other.line) && !self.is_for_one_rank(change.line) => false,
             Edit::Shrink => true,
-            Edit::Update { value, .. } if matches!(syntax::last_name(value), "zero_" | "fill_") => true,
+            // Zeroing cuts no graph, but a method that does it marks the state of a simulation, which has none.
+            Edit::Update { value, .. } if matches!(syntax::last_name(value), "zero_" | "fill_") => {
+                other.line.function != change.line.function
+            }
             Edit::Bind { .. } => !initialises(),
             Edit::Insert { .. } if !matches!(change.edit, Edit::Insert { .. }) => {
                 other.line.stmt.is_assign_stmt() && !initialises()
@@ -162,28 +166,6 @@ impl<'a> Outline<'a> {
             }
             _ => false,
         }
-    }
-
-    /// Whether `other` gives the holder of `change` its first value, under a test such as `self.total is None`.
-    pub(crate) fn initialises(&self, other: &Change<'a>, change: &Change<'a>) -> bool {
-        let tests_holder = |(test, _): &(&Expr, bool)| mentions(test, change.name()) && !mentions(test, "len");
-        let is_other_arm = other.line.parent.is_some() && other.line.parent == change.line.parent;
-        self.conditions(other.line).iter().any(tests_holder)
-            || is_other_arm && self.are_exclusive(other.line, change.line)
-    }
-
-    /// Whether a test of the holder's size, or of a counter, lets a change happen only so often.
-    pub(crate) fn is_limited(&self, change: &Change<'a>) -> bool {
-        let limits = |(test, outcome): &(&Expr, bool)| {
-            crate::flow::classify(test, *outcome) == Some(crate::flow::Guard::Limited)
-                && (mentions(test, "len") && mentions(test, change.name())
-                    || mentions_word(
-                        test,
-                        &["idx", "i", "step", "epoch", "count", "iter", "size", "max", "limit", "capacity"],
-                    ))
-        };
-        let is_detached_in_place = |call: &Call| call.receiver().is_some_and(|it| mentions(it, change.name()));
-        self.conditions(change.line).iter().any(limits) || self.calls_named("detach_").iter().any(is_detached_in_place)
     }
 
     /// Whether some function makes a loss of the holder.

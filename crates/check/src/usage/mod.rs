@@ -6,13 +6,16 @@
 //! degrees of belief, so a rule can say "likely".
 
 mod change;
+mod condition;
 mod definition;
 mod figure;
 mod gradient;
 mod graph;
+mod hook;
 mod kept_graph;
 mod lasting;
 mod lifetime;
+mod model;
 mod outline;
 mod recurrence;
 mod words;

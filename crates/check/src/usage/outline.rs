@@ -42,7 +42,7 @@ impl<'a> Function<'a> {
 
     /// Whether the name of its class, or of one of that class's bases, has one of these words.
     pub(crate) fn class_is(&self, words: &[&str]) -> bool {
-        let bases = self.class.into_iter().flat_map(|class| class.bases()).map(syntax::last_name);
+        let bases = self.class.into_iter().flat_map(StmtClassDef::bases).map(syntax::last_name);
         bases.chain([self.class_name()]).any(|name| super::has_word(name, words))
     }
 
@@ -65,14 +65,14 @@ pub(crate) struct Line<'a> {
 #[derive(Clone, Copy)]
 pub(crate) struct Call<'a> {
     pub expr: &'a Expr,
-    pub call: &'a ExprCall,
+    pub node: &'a ExprCall,
     pub line: Line<'a>,
     name: &'a str,
 }
 
 impl<'a> Call<'a> {
     pub(super) fn new(expr: &'a Expr, call: &'a ExprCall, line: Line<'a>) -> Self {
-        Self { expr, call, line, name: syntax::last_name(expr) }
+        Self { expr, node: call, line, name: syntax::last_name(expr) }
     }
 
     pub(crate) fn name(&self) -> &'a str {
@@ -80,7 +80,7 @@ impl<'a> Call<'a> {
     }
 
     pub(crate) fn receiver(&self) -> Option<&'a Expr> {
-        self.call.func.as_attribute_expr().map(|method| &*method.value)
+        self.node.func.as_attribute_expr().map(|method| &*method.value)
     }
 }
 
@@ -88,12 +88,14 @@ pub(crate) struct Outline<'a> {
     pub source: &'a Source,
     pub functions: Vec<Function<'a>>,
     pub lines: Vec<Line<'a>>,
+    functions_by_name: FxHashMap<&'a str, Vec<usize>>,
     /// The dotted name that each imported name stands for.
     imports: FxHashMap<&'a str, String>,
     // Most files are dismissed before any of these is needed.
     calls: OnceCell<Vec<Call<'a>>>,
     calls_by_name: OnceCell<Vec<Call<'a>>>,
     pub(super) changes: OnceCell<Vec<Change<'a>>>,
+    pub(super) changes_by_name: OnceCell<Vec<Change<'a>>>,
     pub(super) recurrences: OnceCell<Vec<Belief>>,
     pub(super) kept_graphs: OnceCell<Vec<KeptGraph<'a>>>,
 }
@@ -113,10 +115,12 @@ impl<'a> Outline<'a> {
             source,
             functions: vec![top_level],
             lines: Vec::new(),
+            functions_by_name: FxHashMap::default(),
             imports: FxHashMap::default(),
             calls: OnceCell::new(),
             calls_by_name: OnceCell::new(),
             changes: OnceCell::new(),
+            changes_by_name: OnceCell::new(),
             recurrences: OnceCell::new(),
             kept_graphs: OnceCell::new(),
         };
@@ -188,14 +192,12 @@ impl<'a> Outline<'a> {
     }
 
     pub(crate) fn calls_named(&self, name: &str) -> &[Call<'a>] {
-        // Lengths tell most names apart without reading them.
         let calls = self.calls_by_name.get_or_init(|| {
             let mut calls = self.calls().to_vec();
-            calls.sort_by_key(|call| (call.name.len(), call.name));
+            calls.sort_by_key(|call| name_order(call.name));
             calls
         });
-        let first = calls.partition_point(|call| (call.name.len(), call.name) < (name.len(), name));
-        &calls[first..first + calls[first..].partition_point(|call| call.name == name)]
+        named(calls, name, Call::name)
     }
 
     /// The calls in a statement or a function, at any depth.
@@ -219,8 +221,8 @@ impl<'a> Outline<'a> {
     /// The function of this file that a call reaches.
     pub(crate) fn callee(&self, call: &Call) -> Option<&Function<'a>> {
         let (name, caller) = (call.name(), self.function_of(call.line));
-        let mut named = self.functions.iter().filter(|function| function.def.is_some() && function.name() == name);
-        match &*call.call.func {
+        let mut named = self.functions_by_name.get(name)?.iter().map(|&id| &self.functions[id]);
+        match &*call.node.func {
             Expr::Name(_) => named.rfind(|function| !function.is_method),
             Expr::Attribute(method) if syntax::is_self(&method.value) => {
                 let is_base = |class: &str| {
@@ -255,6 +257,17 @@ impl<'a> Outline<'a> {
     }
 }
 
+/// Lengths tell most names apart without reading them.
+pub(super) fn name_order(name: &str) -> (usize, &str) {
+    (name.len(), name)
+}
+
+/// The items of one name, from a list that is sorted by [`name_order`].
+pub(super) fn named<'l, 'a, T>(sorted: &'l [T], name: &str, name_of: impl Fn(&T) -> &'a str) -> &'l [T] {
+    let rest = &sorted[sorted.partition_point(|item| name_order(name_of(item)) < name_order(name))..];
+    &rest[..rest.partition_point(|item| name_of(item) == name)]
+}
+
 /// Visits a statement's expressions at any depth, but not those of the statements inside it.
 pub(super) fn each_own_expression<'a>(stmt: &'a Stmt, visit: impl FnMut(&'a Expr)) {
     struct Own<F>(F);
@@ -280,6 +293,7 @@ impl<'a> Builder<'_, 'a> {
         let outline = &mut *self.outline;
         let class = self.parent.and_then(|parent| outline.lines[parent].stmt.as_class_def_stmt());
         let id = outline.functions.len();
+        outline.functions_by_name.entry(&def.name).or_default().push(id);
         outline.functions.push(Function {
             id,
             def: Some(def),

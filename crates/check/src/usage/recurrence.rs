@@ -1,10 +1,8 @@
 //! How often code runs: which methods frameworks call again and again, and what those call in turn.
 
 use ruff_python_ast::{Expr, Stmt};
-use ruff_text_size::Ranged;
 
-use super::{Belief, Call, Function, Line, Outline, has_word, mentions, mentions_word};
-use crate::flow::{Guard, classify};
+use super::{Belief, Call, Function, Line, Outline, has_word, mentions_word};
 use crate::syntax;
 
 /// Called for each batch by PyTorch, Lightning, the Hugging Face `Trainer`, MMEngine and their like.
@@ -47,7 +45,7 @@ const SET_UP: &[&str] = &[
 /// What a loop over batches runs over, or calls its element.
 const BATCHES: &[&str] =
     &["loader", "dataloader", "trainloader", "testloader", "valloader", "dl", "batch", "minibatch"];
-const ROUNDS: &[&str] = &["epoch", "episode", "iteration"];
+const ROUNDS: &[&str] = &["epoch", "episode", "iteration", "step"];
 /// How many calls deep a belief is passed on.
 const MAX_CALLS: usize = 5;
 
@@ -99,24 +97,6 @@ impl<'a> Outline<'a> {
         }
     }
 
-    /// Whether a line depends on an option of its object, such as `self.debug`, which is off unless someone wants it.
-    pub(crate) fn is_optional(&self, line: Line) -> bool {
-        let is_option = |test: &Expr| {
-            test.as_attribute_expr()
-                .is_some_and(|flag| syntax::is_self(&flag.value) && flag.attr.as_str() != "training")
-        };
-        self.conditions(line).into_iter().filter(|&(_, outcome)| outcome).any(|(test, _)| match test {
-            Expr::BoolOp(parts) => parts.values.iter().any(is_option),
-            _ => is_option(test),
-        })
-    }
-
-    /// `if i % 100 == 0`, in a loop.
-    fn is_periodic(&self, line: Line) -> bool {
-        self.around(line).any(is_loop)
-            && self.conditions(line).iter().any(|&(test, outcome)| classify(test, outcome) == Some(Guard::Periodic))
-    }
-
     fn find_recurrences(&self) -> Vec<Belief> {
         let mut beliefs: Vec<Belief> = self.functions.iter().map(|function| self.by_convention(function)).collect();
         let callers: Vec<Vec<&Call>> = self.functions.iter().map(|function| self.callers(function).collect()).collect();
@@ -161,46 +141,6 @@ impl<'a> Outline<'a> {
         }
     }
 
-    /// The calls that register a hook on a module or a tensor.
-    pub(crate) fn hook_registrations(&self) -> impl Iterator<Item = &Call<'a>> {
-        #[rustfmt::skip]
-        const METHODS: &[&str] = &[
-            "register_hook", "register_forward_hook", "register_forward_pre_hook", "register_backward_hook",
-            "register_full_backward_hook", "register_full_backward_pre_hook", "register_post_accumulate_grad_hook",
-        ];
-        METHODS.iter().flat_map(|method| self.calls_named(method)).filter(|call| call.receiver().is_some())
-    }
-
-    /// The call that makes a function a hook, directly or through the function that returns it.
-    pub(crate) fn hook_registration(&self, function: &Function) -> Option<&Call<'a>> {
-        self.hook_registrations().find(|call| self.is_registered_by(function, call))
-    }
-
-    pub(crate) fn is_registered_by(&self, function: &Function, registration: &Call) -> bool {
-        let Some(hook) = registration.call.arguments.args.first().filter(|_| function.def.is_some()) else {
-            return false;
-        };
-        match (hook, syntax::last_name(hook)) {
-            (Expr::Call(_), "partial") | (Expr::Lambda(_), _) => mentions(hook, function.name()),
-            (Expr::Call(_), maker) => function.outer.is_some_and(|outer| self.functions[outer].name() == maker),
-            (_, name) => name == function.name(),
-        }
-    }
-
-    /// Whether anything in the file may take a hook off again.
-    pub(crate) fn may_remove_hook(&self, registration: &Call) -> bool {
-        let drops_handle =
-            registration.line.stmt.as_expr_stmt().is_some_and(|stmt| std::ptr::eq(&*stmt.value, registration.expr));
-        let is_handle = |item: &ruff_python_ast::WithItem| {
-            syntax::targets(registration.line.stmt).into_iter().any(|handle| syntax::same(handle, &item.context_expr))
-        };
-        let mut managers =
-            self.lines_of(self.function_of(registration.line)).filter_map(|line| line.stmt.as_with_stmt());
-        managers.any(|with| with.items.iter().any(is_handle))
-            || !drops_handle && self.calls_named("remove").iter().any(|call| call.call.arguments.is_empty())
-            || ["_hooks.clear", "_hooks = OrderedDict", "_hooks.pop"].iter().any(|it| self.has_text(it))
-    }
-
     /// Whether a loop runs over batches or epochs, or computes gradients.
     pub(crate) fn is_long_loop(&self, line: Line) -> bool {
         let is_over_rounds = line.stmt.as_for_stmt().is_some_and(|each| {
@@ -226,58 +166,25 @@ impl<'a> Outline<'a> {
                     || has_word(function.name(), &["epoch"]) && has_loss())
     }
 
-    /// Whether a function puts a model into evaluation mode.
+    /// Whether a function puts a model into evaluation mode, or is meant for inference and turns gradients off in part.
     pub(super) fn evaluates(&self, function: &Function) -> bool {
-        self.calls_named("eval").iter().any(|call| call.line.function == function.id && call.receiver().is_some())
+        let infers = has_word(function.name(), &["predict", "inference", "embedding", "encode", "extract"]);
+        self.calls_in(function)
+            .any(|call| call.name() == "eval" && call.receiver().is_some() || infers && call.name() == "no_grad")
     }
 
     fn is_over_batches(line: Line) -> bool {
         let Stmt::For(each) = line.stmt else { return false };
-        let is_batch = |part: &Expr| matches!(syntax::last_name(part), "batch" | "batch_idx" | "micro_batch");
+        let is_batch = |part: &Expr| {
+            has_word(syntax::last_name(part), &["batch", "minibatch"])
+                && !has_word(syntax::last_name(part), &["size", "start"])
+        };
         let is_loader = |part: &Expr| {
             let name = syntax::last_name(part);
             has_word(name, BATCHES) && (name.ends_with("batches") || !has_word(name, &["batch"]))
         };
         let any = ruff_python_ast::helpers::any_over_expr;
         any(&each.target, &is_batch as &dyn Fn(&Expr) -> bool) || any(&each.iter, &is_loader)
-    }
-
-    /// The conditions that hold at a line, each with its outcome. An early exit counts for what follows it.
-    pub(crate) fn conditions(&self, line: Line) -> Vec<(&'a Expr, bool)> {
-        let mut conditions = Vec::new();
-        for stmt in self.around(line).filter_map(|outer| outer.stmt.as_if_stmt()) {
-            let clause = stmt.elif_else_clauses.iter().find(|clause| clause.range.contains(line.stmt.start()));
-            conditions.push((&*stmt.test, clause.is_none()));
-            conditions.extend(clause.and_then(|clause| clause.test.as_ref()).map(|test| (test, true)));
-        }
-        for earlier in self.lines_of(self.function_of(line)).take_while(|earlier| earlier.id < line.id) {
-            if let Stmt::If(stmt) = earlier.stmt
-                && matches!(stmt.body.last(), Some(Stmt::Return(_) | Stmt::Continue(_)))
-                && stmt.end() <= line.stmt.start()
-                && earlier.parent.is_none_or(|parent| self.around(line).any(|outer| outer.id == parent))
-            {
-                conditions.push((&*stmt.test, false));
-            }
-        }
-        conditions
-    }
-
-    /// Whether a line lies under a test such as `self.table is None` or `not self.ready`, and the function changes what
-    /// is tested.
-    pub(crate) fn is_first_time_only(&self, line: Line) -> bool {
-        let function = self.function_of(line);
-        self.conditions(line).into_iter().any(|(test, outcome)| {
-            // `not self.table`, or the other arm of `self.table`.
-            let is_negated = if outcome { test.is_unary_op_expr() } else { test.is_attribute_expr() };
-            let is_missing = classify(test, outcome) == Some(Guard::Missing);
-            let settles = |change: &super::Change| {
-                let is_flag = change.bound().is_some_and(Expr::is_boolean_literal_expr);
-                change.holder.is_attribute_expr()
-                    && (is_flag || (is_missing || is_negated) && change.bound().is_some())
-                    && mentions(test, change.name())
-            };
-            is_missing && mentions(test, "hasattr") || self.changes_in(function).any(settles)
-        })
     }
 }
 

@@ -53,7 +53,7 @@ mod tests {
     #[test]
     fn names_are_split_at_underscores_digits_and_capitals() {
         assert_eq!(
-            Vec::from_iter(words("_BYTETracker_id2é_trainStepID")),
+            words("_BYTETracker_id2é_trainStepID").collect::<Vec<_>>(),
             ["BYTE", "Tracker", "id", "train", "Step", "ID"]
         );
         assert!(has_word("allLosses", &["loss"]) && !has_word("glossary", &["loss"]) && !has_word("states", &["stat"]));

@@ -73,3 +73,24 @@ class Saliency:
 
     def keep(self, module, inputs, output):
         self.activations.append(output.detach())  # expect: likely growing-module-state
+
+
+class Tap:
+    def __call__(self, module, inputs, output):
+        self.outputs.append(output)
+
+
+class Extractor:
+    def __init__(self, layers):
+        self.tap = Tap()
+        for layer in layers:
+            layer.register_forward_hook(self.tap)  # expect: likely hook-keeps-owner
+
+
+def export_masks(samples):
+    for sample in samples:
+        figure = plt.figure()  # expect: likely unclosed-figure
+        if sample.is_empty:
+            continue
+        figure.savefig(sample.name)
+        plt.close(figure)

@@ -124,3 +124,42 @@ class Reinforce(Solver):
     def finish_episode(self):
         torch.stack(self.log_probs).sum().backward()
         self.log_probs = []
+
+
+class PeakLogit(nn.Module):
+    def __init__(self, config):
+        super().__init__()
+        self.config, self.max_logit = config, None
+
+    def forward(self, scores):
+        if self.config.clips or self.config.logs_max_logit:
+            if self.max_logit is None:
+                self.max_logit = scores.amax()
+            else:
+                self.max_logit = torch.max(self.max_logit, scores.amax())  # expect: graph-in-statistic
+        return scores
+
+
+class Shadow:
+    def update(self, model):
+        for name, weight in model.named_parameters():
+            self.ema[name] = 0.99 * self.ema[name] + 0.01 * weight  # expect: likely graph-in-statistic
+
+
+class Agent:
+    def __init__(self, q, memory):
+        self.q, self.memory, self.optimizer = q, memory, torch.optim.Adam(q.parameters())
+
+    def observe(self, state, reward):
+        self.memory.add(self.q(state) - reward, state)  # expect: likely graph-in-container
+
+
+def fit(system, batches, rank):
+    parts = 0
+    for batch in batches:
+        box, confidence, positives = system.losses_of(batch)
+        objective = (box + confidence) / positives
+        objective.backward()
+        parts += confidence  # expect: likely graph-in-total
+        if rank == 0:
+            parts = 0

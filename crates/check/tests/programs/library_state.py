@@ -117,3 +117,16 @@ def prepare(job, colours):
     job.source = make_loader(job.config)
     job.batches = itertools.cycle(job.source)  # expect: likely cycle-over-loader
     job.colours = itertools.cycle(colours)
+
+
+@functools.lru_cache  # expect: likely cache-keyed-on-tensor
+def adapters_of(model: torch.nn.Module):
+    return list(model.children())
+
+
+class Captioner:
+    def __init__(self):
+        self.audio = torch.zeros(0)
+
+    def feed(self, chunk):
+        self.audio = torch.cat([self.audio, chunk])  # expect: likely unbounded-cat
