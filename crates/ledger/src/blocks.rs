@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use leakline_recording::{Memory, SAMPLE_INTERVAL};
-use leakline_runtime::arch::PAGE;
 use leakline_runtime::counters::{self, Counter};
 use leakline_runtime::listener::{Allocation, Callers};
 use leakline_runtime::loader::Library;
+use leakline_runtime::page::PageSize;
 use leakline_runtime::sandbox::KnowsTensors;
 use leakline_system::micros;
 
@@ -105,7 +105,7 @@ impl Ledger {
             let native =
                 self.blocks.get(&mapping.start).and_then(|block| self.sites.tallies[block.site as usize].native());
             self.forget(mapping.start);
-            for rest in [mapping.start..range.start, range.end.next_multiple_of(PAGE)..mapping.end] {
+            for rest in [mapping.start..range.start, PageSize::here().round_up(range.end)..mapping.end] {
                 if !rest.is_empty() {
                     self.add_mapping(rest.start, rest.len(), native);
                 }

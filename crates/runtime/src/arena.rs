@@ -4,8 +4,8 @@ use std::ffi::c_void;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::arch::PAGE;
 use crate::os::map;
+use crate::page::PageSize;
 
 static START: AtomicUsize = AtomicUsize::new(0);
 static NEXT: AtomicUsize = AtomicUsize::new(0);
@@ -18,12 +18,20 @@ const LARGEST_REUSED: usize = 1 << 18;
 /// For each such size, the last block that was given back, whose first word is the one before it.
 static SPARE: [AtomicUsize; LARGEST_REUSED.ilog2() as usize + 1] = [const { AtomicUsize::new(0) }; _];
 
+/// A smaller stretch of a freed block is not worth a system call.
+const MOST_KEPT: usize = 256 << 10;
+/// With pages of 64 KiB a huge one has 512 MiB, and the first touch of it would use up all that a copy may take.
+const LARGEST_HUGE_PAGE: usize = 2 << 20;
+
 /// Reserves as many addresses as the process's limits allow, from 16 GiB down to 64 MiB.
 pub(crate) fn reserve() -> Option<()> {
     let (start, size) =
         (26..=34).rev().find_map(|bits| Some((map(1 << bits, libc::MAP_PRIVATE)? as usize, 1 << bits)))?;
-    // SAFETY: this is only advice, on pages of our own. It spares the census most of its page faults.
-    unsafe { libc::madvise(start as *mut c_void, size, libc::MADV_HUGEPAGE) };
+    // Huge pages spare the census most of its page faults.
+    let advice =
+        if PageSize::here().huge_bytes() <= LARGEST_HUGE_PAGE { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE };
+    // SAFETY: this is only advice, on pages of our own.
+    unsafe { libc::madvise(start as *mut c_void, size, advice) };
     START.store(start, Relaxed);
     NEXT.store(start, Relaxed);
     END.store(start + size, Relaxed);
@@ -57,9 +65,9 @@ unsafe fn size_of(block: *mut c_void) -> usize {
 pub(crate) unsafe fn discard(block: *mut c_void) {
     // SAFETY: only pages that lie wholly inside the block are dropped.
     unsafe {
-        let (start, end) = ((block as usize).next_multiple_of(PAGE), (block as usize + size_of(block)) / PAGE * PAGE);
-        if end > start + 64 * PAGE {
-            libc::madvise(start as *mut c_void, end - start, libc::MADV_DONTNEED);
+        let pages = PageSize::here().within(block as usize..block as usize + size_of(block));
+        if let Some(pages) = pages.filter(|pages| pages.len() > MOST_KEPT) {
+            libc::madvise(pages.start as *mut c_void, pages.len(), libc::MADV_DONTNEED);
         }
     }
 }

@@ -8,7 +8,9 @@
 #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
 compile_error!("leakline runs only on Linux, with glibc");
 
-pub mod arch;
+mod arch;
+
+pub mod page;
 
 pub mod os;
 

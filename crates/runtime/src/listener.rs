@@ -6,12 +6,12 @@ use std::sync::OnceLock;
 use leakline_recording::closeup::MOST_DIMENSIONS;
 use leakline_recording::{Asker, ElementType, Memory};
 
-use crate::arch::PAGE;
 use crate::counters::Counter;
 use crate::loader::Library;
 use crate::os::{self, ThreadHandle};
-use crate::peek;
+use crate::page::SMALLEST_PAGE;
 use crate::python::{Gil, Thread};
+use crate::{arch, peek};
 
 /// The top of the native stack of the thread that is in a hook. If the hook's caller is `operator new`, that one's
 /// own caller is among these words. Unwinding would be exact, but takes locks.
@@ -30,12 +30,13 @@ impl Callers<'_> {
 
     pub fn words(self) -> impl Iterator<Item = usize> {
         let top = std::ptr::from_ref(self.0) as usize;
-        let next_page = (top + 1).next_multiple_of(PAGE);
+        let next_page = (top + 1).next_multiple_of(SMALLEST_PAGE);
         // SAFETY: these words lie in the same page as a word of this thread's stack.
         let read = |address| unsafe { (address as *const usize).read_volatile() };
         // The stack may end with this page, so the kernel is asked for the rest, if it is wanted.
         let beyond = std::iter::once_with(move || peek::words::<{ Callers::MOST_WORDS }>(next_page));
-        (top..next_page).step_by(size_of::<usize>()).map(read).chain(beyond.flatten().flatten()).take(Self::MOST_WORDS)
+        let words = (top..next_page).step_by(size_of::<usize>()).map(read).chain(beyond.flatten().flatten());
+        words.take(Self::MOST_WORDS).map(arch::without_signature)
     }
 }
 

@@ -4,8 +4,8 @@ use std::ffi::{CStr, CString, c_int, c_void};
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::arch::PAGE;
 use crate::arch::relocation::{ABSOLUTE, GLOBAL_DATA, JUMP_SLOT};
+use crate::page::PageSize;
 
 const DT_PLTRELSZ: usize = 2;
 const DT_STRTAB: usize = 5;
@@ -67,7 +67,7 @@ pub(crate) fn loaded() -> (Vec<Library>, u64) {
 }
 
 fn page_of(address: usize) -> usize {
-    address & !(PAGE - 1)
+    PageSize::here().round_down(address)
 }
 
 /// An object that is fully loaded, and stays so while this lives.
@@ -221,8 +221,9 @@ impl Import<'_> {
     /// `function` must be callable wherever the symbol is.
     pub(crate) unsafe fn redirect(&self, function: usize) -> bool {
         let sealed = self.object.relro.contains(&self.slot);
+        let page = PageSize::here().around(self.slot..self.slot + size_of::<usize>());
         // SAFETY: the page belongs to the object, stays readable, and gets its protection back.
-        let protect = |access| !sealed || unsafe { libc::mprotect(page_of(self.slot) as *mut _, PAGE, access) } == 0;
+        let protect = |access| !sealed || unsafe { libc::mprotect(page.start as *mut _, page.len(), access) } == 0;
         let is_writable = protect(libc::PROT_READ | libc::PROT_WRITE);
         if is_writable {
             self.cell().store(function, Ordering::Release);

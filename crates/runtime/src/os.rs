@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use crate::arch::thread_pointer;
+use crate::page::PageSize;
 
 static MAIN_THREAD: AtomicUsize = AtomicUsize::new(0);
 static FORKS: AtomicU64 = AtomicU64::new(0);
@@ -176,10 +177,11 @@ pub fn shared_counters<const N: usize>() -> Option<&'static [AtomicU64; N]> {
 
 /// How many bytes of a mapping are in memory.
 pub fn resident_bytes(start: usize, size: usize) -> u64 {
-    let mut pages = vec![0u8; size.div_ceil(crate::arch::PAGE)];
+    let page_bytes = PageSize::here().bytes();
+    let mut pages = vec![0u8; size.div_ceil(page_bytes)];
     // SAFETY: the kernel writes one byte for each page, or fails if the range is not mapped.
     unsafe { libc::mincore(start as *mut c_void, size, pages.as_mut_ptr()) };
-    (pages.iter().filter(|&&page| page & 1 == 1).count() * crate::arch::PAGE) as u64
+    (pages.iter().filter(|&&page| page & 1 == 1).count() * page_bytes) as u64
 }
 
 /// What the kernel has counted so far.

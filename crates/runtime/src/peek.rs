@@ -6,9 +6,13 @@ use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicUsize, fence};
 
-use crate::arch::{ADDRESS_BITS, PAGE};
+use crate::arch::ADDRESS_BITS;
 use crate::os;
+use crate::page::SMALLEST_PAGE;
 
+/// What one mark stands for, whatever the kernel's pages are. Python gives each size of block pools of 4 or 16 KiB, so a
+/// larger page would have blocks of several sizes.
+pub(crate) const PAGE: usize = SMALLEST_PAGE;
 const REGION_BITS: u32 = 32;
 const PAGES_IN_REGION: usize = (1 << REGION_BITS) / PAGE;
 

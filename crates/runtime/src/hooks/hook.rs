@@ -2,7 +2,8 @@
 
 use std::ffi::CStr;
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+
+use crate::arch;
 
 /// The function that a hook forwards to.
 #[repr(C)]
@@ -17,8 +18,9 @@ impl Real {
         Self { address: AtomicUsize::new(0), name }
     }
 
+    #[inline]
     pub(crate) fn address(&self) -> usize {
-        self.address.load(Relaxed)
+        arch::load_behind_slot(&self.address)
     }
 
     /// # Safety

@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::arch::PAGE;
 use crate::lock::Lock;
+use crate::page::PageSize;
 
 /// Each range that is left out splits a mapping for a moment, and a process may have only some 65,000 of those.
 const MOST_TENSORS: usize = 2048;
@@ -34,7 +34,7 @@ pub(crate) fn has_pinned() -> bool {
 }
 
 fn whole_pages(bytes: Range<usize>) -> Option<Range<usize>> {
-    Some(bytes.start.next_multiple_of(PAGE)..bytes.end / PAGE * PAGE).filter(|pages| !pages.is_empty())
+    PageSize::here().within(bytes)
 }
 
 fn advise(pages: Range<usize>, advice: libc::c_int) -> bool {

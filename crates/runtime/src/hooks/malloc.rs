@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU8, AtomicUsize};
 use leakline_recording::Memory;
 
 use super::hook::{Hook, Real};
-use crate::arch::entry_with_stack;
+use crate::arch::{self, entry_with_stack};
 use crate::counters::{self, Counter};
 use crate::listener::{self, Allocation, Callers};
 use crate::loader::Library;
@@ -73,7 +73,9 @@ const ASK: u8 = 2;
 
 pub(super) fn choose_sizing(objects: &[Library]) {
     let sizing = match objects.iter().find(|object| object.code.contains(&MALLOC.address())) {
-        Some(allocator) if allocator.file_name().starts_with("libc.so") => GLIBC_HEADER,
+        Some(allocator) if allocator.file_name().starts_with("libc.so") && !arch::faults_outside_blocks() => {
+            GLIBC_HEADER
+        }
         Some(allocator) if allocator.code.contains(&USABLE_SIZE.address()) => ASK,
         _ => UNKNOWN,
     };

@@ -1,9 +1,9 @@
 //! Tensors in pinned memory. PyTorch reports none of them, so its allocator's virtual `allocate` is hooked.
 
-use std::ffi::c_void;
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use crate::arch::{building_result, call_building_result};
 use crate::listener::{self, Allocation};
 use crate::loader::Library;
 use crate::mode::{self, Mode};
@@ -21,8 +21,6 @@ struct DataPointer {
     context: usize,
 }
 
-/// The result is built in a place that the caller gives.
-type Allocate = unsafe extern "C-unwind" fn(*mut DataPointer, *mut c_void, usize) -> *mut DataPointer;
 type Delete = unsafe extern "C-unwind" fn(usize);
 
 struct Hooked {
@@ -54,14 +52,18 @@ fn install(library: &Library, device_type: u8, all: &[Library]) -> Option<()> {
         unsafe { *std::mem::transmute::<usize, extern "C" fn(u8) -> *const usize>(getter)(device_type).as_ref()? };
     let slot = pinned.virtual_slot(table + ALLOCATE_SLOT * size_of::<usize>()).filter(|it| it.leads_into(library))?;
     HOOKED.set(Hooked { allocate: slot.target(), code: library.code() }).ok()?;
+    let hook = building_result!(allocate);
     // SAFETY: the hook has the signature of `allocate`, and forwards to it.
-    unsafe { slot.redirect(allocate as *const () as usize) }.then_some(())
+    unsafe { slot.redirect(hook) }.then_some(())
 }
 
-unsafe extern "C-unwind" fn allocate(out: *mut DataPointer, allocator: *mut c_void, size: usize) -> *mut DataPointer {
+unsafe extern "C-unwind" fn allocate(out: *mut DataPointer, allocator: usize, size: usize) -> *mut DataPointer {
     let hooked = HOOKED.wait();
     // SAFETY: the arguments are passed on as they are, and unless that throws it has built its result in `out`.
-    let block = unsafe { &mut *std::mem::transmute::<usize, Allocate>(hooked.allocate)(out, allocator, size) };
+    let block = unsafe {
+        call_building_result(hooked.allocate, out.cast(), allocator, size);
+        &mut *out
+    };
     // With any other layout, no function of the library's would be in this place.
     let is_known = || hooked.code.contains(&block.deleter) && *DELETER.get_or_init(|| block.deleter) == block.deleter;
     if mode::is(Mode::On) && block.context != 0 && is_known() {

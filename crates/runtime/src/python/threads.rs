@@ -23,11 +23,15 @@ unsafe extern "C" {
 /// The main thread's state lasts as long as the interpreter, so it is spared the search for it.
 static MAIN_POINTER: AtomicUsize = AtomicUsize::new(0);
 static MAIN_STATE: AtomicUsize = AtomicUsize::new(0);
+/// Only on some processors is this the same as its pointer.
+static MAIN_HANDLE: AtomicUsize = AtomicUsize::new(0);
 
 pub(crate) fn remember_main_thread() {
     MAIN_POINTER.store(0, Relaxed);
+    MAIN_HANDLE.store(0, Relaxed);
     if let Some(state) = ThreadState::current().filter(|_| os::in_main_thread()) {
         MAIN_STATE.store(state.0, Relaxed);
+        MAIN_HANDLE.store(ThreadHandle::current().0, Relaxed);
         MAIN_POINTER.store(thread_pointer(), Relaxed);
     }
 }
@@ -148,8 +152,7 @@ impl<'a> Thread<'a> {
 pub fn raise_system_exit(gil: Gil<'_>, thread: ThreadHandle) {
     // SAFETY: no code runs while the main thread's frames are read.
     let outermost = ThreadState::all(gil).first().and_then(|main| unsafe { main.at_rest(false) }.frames().last());
-    // With glibc, a thread's handle is its pointer.
-    let main = outermost.filter(|frame| frame.code().name() != "_shutdown").map(|_| MAIN_POINTER.load(Relaxed));
+    let main = outermost.filter(|frame| frame.code().name() != "_shutdown").map(|_| MAIN_HANDLE.load(Relaxed));
     for handle in std::iter::once(thread.0).chain(main) {
         // SAFETY: the GIL is held, and a thread that is gone is simply not found.
         unsafe { ffi::PyThreadState_SetAsyncExc(handle as _, ffi::PyExc_SystemExit) };

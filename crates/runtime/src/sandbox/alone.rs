@@ -3,10 +3,11 @@
 use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
 
-use crate::arch::{self, PAGE, RETURN_ZERO};
+use crate::arch::{self, RETURN_ZERO};
 use crate::hooks::{Driver, ToChange, malloc};
 use crate::loader::Library;
 use crate::os;
+use crate::page::PageSize;
 
 static DRIVERS: OnceLock<Vec<Driver>> = OnceLock::new();
 
@@ -74,15 +75,16 @@ unsafe fn overwrite(function: usize, code: &[u8]) {
     unsafe {
         if protect(function..function + code.len(), libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC) {
             (function as *mut u8).copy_from(code.as_ptr(), code.len());
+            arch::publish_code(function..function + code.len());
         }
     }
 }
 
 /// Says whether the pages that `range` touches now have that `access`.
 unsafe fn protect(range: std::ops::Range<usize>, access: c_int) -> bool {
-    let start = range.start / PAGE * PAGE;
+    let pages = PageSize::here().around(range);
     // SAFETY: by the caller's promise.
-    unsafe { libc::mprotect(start as *mut _, range.end - start, access) == 0 }
+    unsafe { libc::mprotect(pages.start as *mut _, pages.len(), access) == 0 }
 }
 
 /// A driver is reached through slots, tables and saved addresses alike. So its code is made unfit to run, and each call
@@ -116,11 +118,12 @@ unsafe extern "C" fn first_device(index: *mut c_int) -> c_int {
 
 unsafe extern "C" fn answer(_: c_int, _: *mut c_void, context: *mut libc::ucontext_t) {
     // SAFETY: the kernel passes the state of the interrupted thread.
-    let next = arch::next_instruction(unsafe { &mut *context });
-    let called = *next as usize;
-    match DRIVERS.get().and_then(|drivers| drivers.iter().find(|driver| driver.code.contains(&called))) {
-        Some(driver) if driver.device_query == Some(called) => *next = first_device as *const () as i64,
-        Some(_) => *next = succeed as *const () as i64,
+    let context = unsafe { &mut *context };
+    let called = arch::next_instruction(context);
+    let stand_in = match DRIVERS.get().and_then(|drivers| drivers.iter().find(|driver| driver.code.contains(&called))) {
+        Some(driver) if driver.device_query == Some(called) => first_device as *const (),
+        Some(_) => succeed as *const (),
         None => os::exit_at_once(),
-    }
+    };
+    arch::set_next_instruction(context, stand_in as usize);
 }

@@ -9,7 +9,7 @@ use seccompiler::{
 
 use super::alone;
 use super::maps::{self, Mapping};
-use crate::arch::SECCOMP_ARCH;
+use crate::arch::{SECCOMP_ARCH, UNLINK_CALLS};
 use crate::hooks::ToChange;
 
 /// These touch only the copy's own memory, or read.
@@ -28,8 +28,6 @@ const ALLOWED: [i64; 13] = [
     libc::SYS_sched_yield,
     libc::SYS_rt_sigreturn,
 ];
-/// Destructors abort when these fail, so they report success and do nothing.
-const PRETENDED: [i64; 3] = [libc::SYS_close, libc::SYS_unlink, libc::SYS_unlinkat];
 
 /// The filters, in the order in which they are installed.
 fn filters() -> Option<[BpfProgram; 3]> {
@@ -37,11 +35,13 @@ fn filters() -> Option<[BpfProgram; 3]> {
         let rules: BTreeMap<_, _> = calls.iter().map(|&call| (call, Vec::new())).collect();
         SeccompFilter::new(rules, other, listed, SECCOMP_ARCH).ok()?.try_into().ok()
     };
+    // Destructors abort when these fail, so they report success and do nothing.
+    let pretended = [&[libc::SYS_close], UNLINK_CALLS].concat();
     // Of two filters the stricter answer counts, so the last must let through what the others answer.
-    let passed = [ALLOWED.as_slice(), &PRETENDED].concat();
+    let passed = [ALLOWED.as_slice(), &pretended].concat();
     Some([
         waits_time_out()?,
-        compile(&PRETENDED, SeccompAction::Errno(0), SeccompAction::Allow)?,
+        compile(&pretended, SeccompAction::Errno(0), SeccompAction::Allow)?,
         compile(&passed, SeccompAction::Allow, SeccompAction::Errno(libc::EPERM as u32))?,
     ])
 }

@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 
 use super::mailbox::{Letter, Mailbox};
 use super::maps::{self, Mapping};
-use crate::arch::PAGE;
 use crate::peek;
 use crate::python::{self, Gil, Obj, Scope};
 
@@ -83,7 +82,7 @@ impl<M: Serialize> Inside<M> {
 
     /// The objects of a type with no items, among the small ones that were made since the probe started.
     pub fn small_objects<'s>(&'s self, kind: Obj<'s>, bytes: usize) -> impl Iterator<Item = Obj<'s>> {
-        let addresses = peek::pages_with(bytes).flat_map(|page| (page..page + PAGE).step_by(16));
+        let addresses = peek::pages_with(bytes).flat_map(|page| (page..page + peek::PAGE).step_by(16));
         addresses.filter_map(move |address| self.object_at(address, |it| it == kind.address()))
     }
 

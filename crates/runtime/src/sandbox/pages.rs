@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use super::maps;
-use crate::arch::PAGE;
+use crate::page::PageSize;
 
 /// A larger mapping is a reservation of addresses, and is left out.
 const MOST_PAGES: usize = 8 << 20;
@@ -30,14 +30,14 @@ impl Pages {
     /// Must be read before a copy is made, which shares every page again.
     pub fn read() -> Option<Self> {
         let table = Table::open()?;
-        let numbers = |mapping: maps::Mapping| mapping.range.start / PAGE..mapping.range.end / PAGE;
+        let numbers = |mapping: maps::Mapping| number_of(mapping.range.start)..number_of(mapping.range.end);
         let heaps = maps::read()?.into_iter().filter(|mapping| mapping.heap).map(numbers);
         let run = |numbers: Range<usize>| Some(Run { first: numbers.start, pages: table.read(numbers)? });
         heaps.filter(|numbers| numbers.len() <= MOST_PAGES).map(run).collect::<Option<_>>().map(Self)
     }
 
     pub fn is_unshared(&self, address: usize) -> bool {
-        let page = address / PAGE;
+        let page = number_of(address);
         let run = self.0[..self.0.partition_point(|run| run.first <= page)].last();
         run.is_some_and(|run| run.pages.get(page - run.first) == Some(&Page::Own))
     }
@@ -50,8 +50,12 @@ impl Pages {
             Some(run.pages.iter().zip(now).filter(|&(&then, now)| then == Page::Shared && now != Page::Shared).count())
         };
         let shared = self.0.iter().filter(|run| run.pages.contains(&Page::Shared));
-        shared.map(count).sum::<Option<usize>>().map(|pages| (pages * PAGE) as u64)
+        shared.map(count).sum::<Option<usize>>().map(|pages| (pages * PageSize::here().bytes()) as u64)
     }
+}
+
+fn number_of(address: usize) -> usize {
+    address / PageSize::here().bytes()
 }
 
 /// The kernel's table, which has eight bytes for each page.

@@ -14,9 +14,9 @@ use super::failure::Failure;
 use super::inside::Inside;
 use super::mailbox::{Letter, Mailbox, Stage};
 use super::{alone, confine};
-use crate::arch::PAGE;
 use crate::hooks::ToChange;
 use crate::os::{self, SignalsBlocked};
+use crate::page::PageSize;
 use crate::{fault, logging, peek};
 
 const BETWEEN_CHECKS: Duration = Duration::from_micros(500);
@@ -128,7 +128,7 @@ impl<M: Serialize + DeserializeOwned> Supervisor<M> {
     fn is_out_of_room(&self, child: &Child, before: Usage) -> bool {
         let now = Usage::of(child.pid());
         // Unsharing a page is a fault but no growth, and a huge page is much growth in one fault.
-        let taken = (now.faults * PAGE as u64).max(now.anonymous.saturating_sub(before.anonymous));
+        let taken = (now.faults * PageSize::here().bytes() as u64).max(now.anonymous.saturating_sub(before.anonymous));
         taken > self.bounds.most_bytes || usage::headroom().is_some_and(|left| left < self.bounds.least_headroom)
     }
 

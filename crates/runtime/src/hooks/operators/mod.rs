@@ -13,6 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use self::values::Call;
 pub use self::values::storage_of;
 use super::hook::Real;
+use crate::arch::building_result;
 use crate::listener::{self, OperatorEvent};
 use crate::mode::{self, Mode};
 
@@ -29,14 +30,13 @@ const NODE_PREFIX: &str = "autograd::engine::evaluate_function: ";
 
 static WANTED: AtomicBool = AtomicBool::new(false);
 
-/// The result, a `unique_ptr` that stays empty, is built in a place that the caller gives.
-type Start = unsafe extern "C" fn(*mut usize, usize) -> *mut usize;
 type End = unsafe extern "C" fn(usize, usize);
 
 /// `at::RecordFunctionCallback`.
 #[repr(C)]
 struct Observer {
-    start: Start,
+    /// Its result, a `unique_ptr` that stays empty, is built in a place that the caller gives.
+    start: usize,
     end: Option<End>,
     sampling: f64,
     scopes: [bool; 10],
@@ -76,9 +76,9 @@ pub fn follow() {
     // SAFETY: this is the signature that the mangled name spells, and the observers' code is never unloaded.
     let add = |observer: Observer| unsafe { ADD.get::<unsafe extern "C" fn(Observer) -> u64>()(observer) };
     ADDED.set(Some(Added {
-        operators: add(observer(operator_starts, Some(operator_ends as End), OPERATORS, true)),
+        operators: add(observer(building_result!(operator_starts), Some(operator_ends as End), OPERATORS, true)),
         // A node keeps the inputs that it shows until it is done, and autograd would then copy each gradient.
-        nodes: add(observer(node_starts, None, NODES, false)),
+        nodes: add(observer(building_result!(node_starts), None, NODES, false)),
     }));
     IS_IN_PLACE.set(true);
 }

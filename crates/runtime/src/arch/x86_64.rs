@@ -1,13 +1,21 @@
 //! Everything that is particular to x86-64.
 
-#[cfg(not(target_arch = "x86_64"))]
-compile_error!("leakline runs only on x86-64");
+use std::ffi::c_void;
+use std::ops::Range;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
-pub const PAGE: usize = 4096;
+#[inline]
+pub(crate) fn page_bytes() -> usize {
+    4096
+}
+
 /// How many bits an address of the program's has.
 pub(crate) const ADDRESS_BITS: u32 = 47;
 
 pub(crate) const SECCOMP_ARCH: seccompiler::TargetArch = seccompiler::TargetArch::x86_64;
+/// The system calls that remove a file's name.
+pub(crate) const UNLINK_CALLS: &[i64] = &[libc::SYS_unlink, libc::SYS_unlinkat];
 
 /// The kinds of relocation that fill a slot with a symbol's address.
 pub(crate) mod relocation {
@@ -31,6 +39,23 @@ pub(crate) fn thread_pointer() -> usize {
 pub(crate) fn prefetch(address: usize) {
     // SAFETY: a prefetch of any address has no effect but on the cache, and every x86-64 has the instruction.
     unsafe { std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address as *const _) };
+}
+
+/// Reads an address that was stored before the slot which led the calling thread here was patched.
+#[inline]
+pub(crate) fn load_behind_slot(address: &AtomicUsize) -> usize {
+    address.load(Relaxed)
+}
+
+/// The address that a word of the stack stands for, if that is a return address.
+#[inline]
+pub(crate) fn without_signature(word: usize) -> usize {
+    word
+}
+
+/// Whether a read just before one of `malloc`'s blocks, through the pointer to that block, would fault.
+pub(crate) fn faults_outside_blocks() -> bool {
+    false
 }
 
 /// Defines `$entry`, which takes that many arguments and passes them to `$body` with one more: the place of its own
@@ -76,6 +101,26 @@ macro_rules! entry_that_jumps {
 }
 pub(crate) use entry_that_jumps;
 
+/// The address of a C++ function that builds its result in a place that its caller gives. `$body` takes that place and
+/// up to two arguments, and returns the place.
+macro_rules! building_result {
+    ($body:ident) => {
+        $body as *const () as usize
+    };
+}
+pub(crate) use building_result;
+
+/// Calls such a function.
+///
+/// # Safety
+/// `function` must take these two arguments, and `place` have room for its result.
+#[inline]
+pub(crate) unsafe fn call_building_result(function: usize, place: *mut c_void, first: usize, second: usize) {
+    type Function = unsafe extern "C-unwind" fn(*mut c_void, usize, usize) -> *mut c_void;
+    // SAFETY: by the caller's promise. The ABI passes the place as the first argument.
+    unsafe { std::mem::transmute::<usize, Function>(function)(place, first, second) };
+}
+
 /// The code of a function that returns zero.
 pub(crate) const RETURN_ZERO: [u8; 3] = [0x31, 0xc0, 0xc3];
 
@@ -85,7 +130,17 @@ pub(crate) fn jump_to(target: usize) -> Vec<u8> {
     [THROUGH_NEXT_WORD.as_slice(), &target.to_le_bytes()].concat()
 }
 
+/// Must come between writing code and running it.
+///
+/// # Safety
+/// `code` must be mapped.
+pub(crate) unsafe fn publish_code(_code: Range<usize>) {}
+
 /// The address at which a thread goes on when its signal handler returns.
-pub(crate) fn next_instruction(context: &mut libc::ucontext_t) -> &mut i64 {
-    &mut context.uc_mcontext.gregs[libc::REG_RIP as usize]
+pub(crate) fn next_instruction(context: &libc::ucontext_t) -> usize {
+    context.uc_mcontext.gregs[libc::REG_RIP as usize] as usize
+}
+
+pub(crate) fn set_next_instruction(context: &mut libc::ucontext_t, address: usize) {
+    context.uc_mcontext.gregs[libc::REG_RIP as usize] = address as i64;
 }
