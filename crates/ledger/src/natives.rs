@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 /// A native library, by its position in the table of those that were ever loaded.
 pub(crate) type NativeId = u16;
 
+/// One segment of a library's code.
 struct Loaded {
     code: Range<usize>,
     base: usize,
@@ -49,8 +50,14 @@ impl Natives {
                 self.paths.len() - 1
             });
             let forwards = ["libc.so", "libstdc++"].iter().any(|name| library.file_name().starts_with(name));
-            let loaded = |id| Loaded { code: library.code(), base: library.base(), id, forwards };
-            self.loaded.extend(NativeId::try_from(id).map(loaded));
+            if let Ok(id) = NativeId::try_from(id) {
+                self.loaded.extend(library.code().segments().map(|code| Loaded {
+                    code,
+                    base: library.base(),
+                    id,
+                    forwards,
+                }));
+            }
         }
         self.loaded.sort_by_key(|it| it.code.start);
     }

@@ -22,13 +22,34 @@ struct Relocation {
     addend: i64,
 }
 
+/// The segments of an object that can be run. BOLT adds a second, as in PyTorch's wheels for AArch64, and moves most
+/// functions there.
+#[derive(Clone, Default)]
+pub struct Code(Vec<Range<usize>>);
+
+impl Code {
+    #[inline]
+    pub(crate) fn contains(&self, address: usize) -> bool {
+        self.0.iter().any(|segment| segment.contains(&address))
+    }
+
+    /// Tells it from the code of every other object that is loaded.
+    pub(crate) fn start(&self) -> usize {
+        self.0.first().map_or(0, |segment| segment.start)
+    }
+
+    pub fn segments(&self) -> impl Iterator<Item = Range<usize>> {
+        self.0.iter().cloned()
+    }
+}
+
 /// A loaded ELF object: a shared library, or the main program.
 #[derive(Clone, Default)]
 pub struct Library {
     /// Empty for the main program.
     pub(crate) path: CString,
     pub(crate) base: usize,
-    pub(crate) code: Range<usize>,
+    pub(crate) code: Code,
     dynamic: usize,
     writable: Vec<Range<usize>>,
     /// The pages that the loader made read-only after it filled them in.
@@ -52,7 +73,7 @@ pub(crate) fn loaded() -> (Vec<Library>, u64) {
                 libc::PT_DYNAMIC => object.dynamic = start,
                 libc::PT_GNU_RELRO => object.relro = page_of(range.start)..page_of(range.end),
                 libc::PT_LOAD if header.p_flags & libc::PF_W != 0 => object.writable.push(range),
-                libc::PT_LOAD if header.p_flags & libc::PF_X != 0 && object.code.is_empty() => object.code = range,
+                libc::PT_LOAD if header.p_flags & libc::PF_X != 0 => object.code.0.push(range),
                 _ => {}
             }
         }
@@ -88,8 +109,8 @@ impl Library {
         str::from_utf8(name).unwrap_or("?")
     }
 
-    pub fn code(&self) -> Range<usize> {
-        self.code.clone()
+    pub fn code(&self) -> &Code {
+        &self.code
     }
 
     /// The address that it was loaded at.
@@ -99,7 +120,7 @@ impl Library {
 
     /// Whether it is the probe's own.
     pub fn is_ours(&self) -> bool {
-        self.code.contains(&(loaded as *const () as usize))
+        self.code.contains(loaded as *const () as usize)
     }
 
     /// Waits for another thread that is still loading it.
@@ -174,7 +195,7 @@ impl Pinned<'_> {
         let found = unsafe { libc::dlsym(self.handle, name.as_ptr()) } as usize;
         // A program that is not position-independent answers with its own stub for a function that it imports.
         let imported = || self.imports().any(|import| import.name == name && import.own.is_none());
-        (self.object.code.contains(&found) && !imported()).then_some(found)
+        (self.object.code.contains(found) && !imported()).then_some(found)
     }
 }
 
@@ -208,11 +229,11 @@ impl Import<'_> {
     /// Whether the slot leads to `function`, or has not been bound yet.
     pub(crate) fn leads_to(&self, function: usize) -> bool {
         let target = self.target();
-        target == function || (self.lazy && self.object.code.contains(&target) && self.own != Some(target))
+        target == function || (self.lazy && self.object.code.contains(target) && self.own != Some(target))
     }
 
     pub(crate) fn leads_into(&self, object: &Library) -> bool {
-        object.code.contains(&self.target())
+        object.code.contains(self.target())
     }
 
     /// Says whether the slot could be written.

@@ -72,11 +72,11 @@ const GLIBC_HEADER: u8 = 1;
 const ASK: u8 = 2;
 
 pub(super) fn choose_sizing(objects: &[Library]) {
-    let sizing = match objects.iter().find(|object| object.code.contains(&MALLOC.address())) {
+    let sizing = match objects.iter().find(|object| object.code.contains(MALLOC.address())) {
         Some(allocator) if allocator.file_name().starts_with("libc.so") && !arch::faults_outside_blocks() => {
             GLIBC_HEADER
         }
-        Some(allocator) if allocator.code.contains(&USABLE_SIZE.address()) => ASK,
+        Some(allocator) if allocator.code.contains(USABLE_SIZE.address()) => ASK,
         _ => UNKNOWN,
     };
     if SIZING.swap(sizing, Relaxed) != sizing && sizing == GLIBC_HEADER {

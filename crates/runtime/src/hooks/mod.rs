@@ -107,7 +107,7 @@ pub(crate) fn libraries_to_change() -> Option<ToChange> {
     let address = pyo3::ffi::Py_IncRef as *const () as usize;
     SCAN.try_with(|scan| {
         let Scan { libraries, drivers, .. } = scan.as_ref()?;
-        let python = libraries.iter().find(|library| library.code.contains(&address))?.clone();
+        let python = libraries.iter().find(|library| library.code.contains(address))?.clone();
         Some(ToChange { python, drivers: drivers.clone() })
     })?
 }
@@ -142,7 +142,7 @@ pub fn scan(gil: Gil<'_>) {
     let (libraries, unloads) = loader::loaded();
     let known = |scan: &Scan| (scan.unloads == unloads).then(|| (scan.patched.clone(), scan.drivers.clone()));
     let (mut patched, mut drivers) = SCAN.with(|scan| known(scan.as_ref()?)).flatten().unwrap_or_default();
-    let fresh: Vec<&Library> = libraries.iter().filter(|library| !patched.contains(&library.code.start)).collect();
+    let fresh: Vec<&Library> = libraries.iter().filter(|library| !patched.contains(&library.code.start())).collect();
     if !fresh.is_empty() {
         // One of them may still be loading, and need the GIL to finish.
         python::without_gil(gil, || drop(libraries[0].pin()));
@@ -167,7 +167,7 @@ pub fn scan(gil: Gil<'_>) {
             pinned::hook(library, &libraries);
         }
         drivers.extend(driver);
-        patched.insert(library.code.start);
+        patched.insert(library.code.start());
     }
     listener::tell(|it| it.libraries(&libraries));
     SCAN.with(|scan| *scan = Some(Scan { libraries, patched, unloads, drivers }));
@@ -176,7 +176,7 @@ pub fn scan(gil: Gil<'_>) {
 /// The loader and the unwinder allocate under locks of their own, and an allocator's inner calls would count twice.
 fn is_exempt(library: &Library) -> bool {
     let name = library.file_name();
-    let allocator = library.code.contains(&malloc::MALLOC.address()) && !name.starts_with("libc.so");
+    let allocator = library.code.contains(malloc::MALLOC.address()) && !name.starts_with("libc.so");
     library.is_ours() || allocator || ["ld-linux", "linux-vdso", "libgcc_s"].iter().any(|it| name.starts_with(it))
 }
 

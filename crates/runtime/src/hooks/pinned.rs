@@ -1,11 +1,10 @@
 //! Tensors in pinned memory. PyTorch reports none of them, so its allocator's virtual `allocate` is hooked.
 
-use std::ops::Range;
 use std::sync::OnceLock;
 
 use crate::arch::{building_result, call_building_result};
 use crate::listener::{self, Allocation};
-use crate::loader::Library;
+use crate::loader::{Code, Library};
 use crate::mode::{self, Mode};
 
 /// The libraries that have such an allocator, with c10's number for their type of device. ROCm passes for CUDA.
@@ -26,7 +25,7 @@ type Delete = unsafe extern "C-unwind" fn(usize);
 struct Hooked {
     allocate: usize,
     /// That of the allocator's library.
-    code: Range<usize>,
+    code: Code,
 }
 
 static HOOKED: OnceLock<Hooked> = OnceLock::new();
@@ -51,7 +50,7 @@ fn install(library: &Library, device_type: u8, all: &[Library]) -> Option<()> {
     let table =
         unsafe { *std::mem::transmute::<usize, extern "C" fn(u8) -> *const usize>(getter)(device_type).as_ref()? };
     let slot = pinned.virtual_slot(table + ALLOCATE_SLOT * size_of::<usize>()).filter(|it| it.leads_into(library))?;
-    HOOKED.set(Hooked { allocate: slot.target(), code: library.code() }).ok()?;
+    HOOKED.set(Hooked { allocate: slot.target(), code: library.code.clone() }).ok()?;
     let hook = building_result!(allocate);
     // SAFETY: the hook has the signature of `allocate`, and forwards to it.
     unsafe { slot.redirect(hook) }.then_some(())
@@ -65,7 +64,7 @@ unsafe extern "C-unwind" fn allocate(out: *mut DataPointer, allocator: usize, si
         &mut *out
     };
     // With any other layout, no function of the library's would be in this place.
-    let is_known = || hooked.code.contains(&block.deleter) && *DELETER.get_or_init(|| block.deleter) == block.deleter;
+    let is_known = || hooked.code.contains(block.deleter) && *DELETER.get_or_init(|| block.deleter) == block.deleter;
     if mode::is(Mode::On) && block.context != 0 && is_known() {
         block.deleter = delete as *const () as usize;
         listener::tell(|it| it.pinned_tensor(Allocation { address: block.data, bytes: size as u64 }, block.context));

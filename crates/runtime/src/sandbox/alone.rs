@@ -102,8 +102,8 @@ unsafe fn mute(drivers: &[Driver]) -> Option<()> {
         (libc::sigaction(libc::SIGSEGV, &raw const action, std::ptr::null_mut()) == 0).then_some(())?;
         libc::pthread_sigmask(libc::SIG_UNBLOCK, &raw const faults, std::ptr::null_mut());
         // One that has been unloaded since the last scan is no longer there to protect.
-        for driver in drivers {
-            protect(driver.code.clone(), libc::PROT_READ);
+        for segment in drivers.iter().flat_map(|driver| driver.code.segments()) {
+            protect(segment, libc::PROT_READ);
         }
     }
     Some(())
@@ -120,7 +120,7 @@ unsafe extern "C" fn answer(_: c_int, _: *mut c_void, context: *mut libc::uconte
     // SAFETY: the kernel passes the state of the interrupted thread.
     let context = unsafe { &mut *context };
     let called = arch::next_instruction(context);
-    let stand_in = match DRIVERS.get().and_then(|drivers| drivers.iter().find(|driver| driver.code.contains(&called))) {
+    let stand_in = match DRIVERS.get().and_then(|drivers| drivers.iter().find(|driver| driver.code.contains(called))) {
         Some(driver) if driver.device_query == Some(called) => first_device as *const (),
         Some(_) => succeed as *const (),
         None => os::exit_at_once(),
