@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use leakline_recording::{Memory, SAMPLE_INTERVAL};
 use leakline_runtime::counters::{self, Counter};
+use leakline_runtime::hooks;
 use leakline_runtime::listener::{Allocation, Callers};
 use leakline_runtime::loader::Library;
 use leakline_runtime::page::PageSize;
@@ -47,6 +48,9 @@ impl Ledger {
     }
 
     pub fn tensor(&mut self, Allocation { address, bytes: size }: Allocation, memory: Memory) {
+        if memory == Memory::Tensor && hooks::has_built_in_allocator() {
+            self.tensor_heap.add(address..address + size as usize);
+        }
         let is_huge = size >= HUGE && memory == Memory::Tensor;
         self.untouched = if is_huge { size } else { 0 };
         let block = self.track(address, size, Source { memory, native: None }, true);
@@ -99,6 +103,7 @@ impl Ledger {
 
     /// An allocator trims its mappings to align them, so what is left at either end is kept.
     pub fn unmapped(&mut self, range: Range<usize>) {
+        self.tensor_heap.unmapped(&range);
         let touched = self.mappings.range(..range.end).rev().map(|(&start, &size)| start..start + size);
         for mapping in touched.take_while(|mapping| mapping.end > range.start).collect::<Vec<_>>() {
             self.mappings.remove(&mapping.start);

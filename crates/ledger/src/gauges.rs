@@ -94,11 +94,13 @@ impl Ledger {
     pub(super) fn gauge(&mut self, now: u64, with_peak: bool) -> Option<Resident> {
         let start = thread_micros();
         let resident = self.resident()?;
+        let (in_use, idle) = self.tensor_heap.statistics(self.tensors.max(0) as u64, self.untouched);
         let gauge = Gauge {
             micros: now,
             live: self.live(),
             resident,
-            malloc: malloc::statistics().map(|heap| (heap.in_use.saturating_sub(self.untouched), heap.idle)),
+            malloc: malloc::statistics()
+                .map(|heap| ((heap.in_use + in_use).saturating_sub(self.untouched), heap.idle + idle)),
             arenas: pymalloc::arena_bytes(),
             mapped: (self.mappings.values().sum::<usize>() as u64, self.resident_in_mappings()),
             devices: self.devices.clone(),

@@ -20,6 +20,7 @@ mod pinned;
 mod sites;
 mod stack;
 mod starts;
+mod tensor_heap;
 mod ticks;
 mod traces;
 mod youth;
@@ -57,6 +58,7 @@ pub use crate::sites::SiteId;
 use crate::sites::{Sites, Tally};
 pub use crate::starts::Started;
 use crate::starts::Starts;
+use crate::tensor_heap::TensorHeap;
 use crate::traces::Traces;
 use crate::youth::Youth;
 pub use crate::youth::{Birth, Siblings};
@@ -100,6 +102,7 @@ pub struct Ledger {
     blocks: FxHashMap<usize, Block>,
     /// The size of each private mapping that a library has made, by its start.
     mappings: BTreeMap<usize, usize>,
+    tensor_heap: TensorHeap,
     epoch: Epoch,
     /// Bytes in CPU tensors, and in shared ones.
     tensors: i64,
@@ -141,6 +144,7 @@ impl Ledger {
             stacks: Stacks::new(),
             blocks: FxHashMap::default(),
             mappings: BTreeMap::new(),
+            tensor_heap: TensorHeap::default(),
             epoch: Epoch::default(),
             tensors: 0,
             shared: 0,

@@ -2,6 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 
+use super::built_in;
 use super::hook::{Hook, Real, is_python};
 use crate::listener::{self, Allocation, Callers};
 use crate::mode::{self, Mode};
@@ -16,9 +17,10 @@ const LARGEST: usize = 2 << 30;
 pub(super) fn hooks() -> [Hook; 3] {
     // Python's own arenas are counted apart.
     let elsewhere = |name: &str| !is_python(name);
+    let not_for_tensors = |name: &str| !is_python(name) && !built_in::is_in(name);
     [
-        Hook::within(&MMAP, mmap as _, elsewhere),
-        Hook::within(&MMAP64, mmap as _, elsewhere),
+        Hook::within(&MMAP, mmap as _, not_for_tensors),
+        Hook::within(&MMAP64, mmap as _, not_for_tensors),
         Hook::within(&MUNMAP, munmap as _, elsewhere),
     ]
 }

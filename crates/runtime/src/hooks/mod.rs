@@ -1,5 +1,6 @@
 //! Redirects the calls that loaded libraries make to the allocator, to c10, to CUDA and to a few process functions.
 
+mod built_in;
 mod cuda;
 mod drivers;
 mod hook;
@@ -16,6 +17,7 @@ use std::collections::BTreeSet;
 use std::sync::Once;
 use std::sync::atomic::Ordering::Relaxed;
 
+pub use self::built_in::has_built_in_allocator;
 pub use self::cuda::pytorchs_room;
 pub(crate) use self::drivers::Driver;
 use self::hook::Hook;
@@ -112,9 +114,13 @@ pub(crate) fn libraries_to_change() -> Option<ToChange> {
     })?
 }
 
+fn pytorchs_hooks() -> impl Iterator<Item = Hook> {
+    torch::hooks().into_iter().chain(built_in::hooks())
+}
+
 /// An earlier hook for a name wins over a later one.
 fn all_hooks() -> Vec<Hook> {
-    torch::hooks().into_iter().chain(malloc::hooks()).chain(mmap::hooks()).chain(process::hooks()).collect()
+    pytorchs_hooks().chain(malloc::hooks()).chain(mmap::hooks()).chain(process::hooks()).collect()
 }
 
 /// Takes out the hooks that cost time, once they are off. Those on CUDA's calls and on Python's arenas go on
@@ -147,6 +153,7 @@ pub fn scan(gil: Gil<'_>) {
         // One of them may still be loading, and need the GIL to finish.
         python::without_gil(gil, || drop(libraries[0].pin()));
     }
+    built_in::look_for_it(&fresh);
     let hooks = all_hooks();
     let only_called = operators::FUNCTIONS.into_iter().chain([&malloc::USABLE_SIZE]);
     for real in hooks.iter().map(|hook| hook.real).chain(only_called).filter(|real| real.address() == 0) {
@@ -155,7 +162,7 @@ pub fn scan(gil: Gil<'_>) {
         real.address.store(found.unwrap_or(0), Relaxed);
     }
     if fresh.iter().any(|library| library.file_name() == "libc10.so") {
-        for hook in torch::hooks().iter().filter(|hook| hook.real.address() == 0) {
+        for hook in pytorchs_hooks().filter(|hook| hook.real.address() == 0) {
             log::warn!("this PyTorch has no {}, so it is not hooked", hook.real.name.to_string_lossy());
         }
     }
