@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use procfs::process::{Process, Syscall, Task};
 
-use crate::detour;
+use crate::futex;
 
 /// The first choice is tried this often, and then the main thread and the others take turns.
 const TRIES_OF_FIRST_CHOICE: usize = 20;
@@ -50,7 +50,7 @@ impl Call {
     }
 
     fn waits_for_condition(&self) -> bool {
-        self.number == libc::SYS_futex && detour::waits_for_condition(self.arguments[1])
+        self.number == libc::SYS_futex && futex::waits_for_condition(self.arguments[1])
     }
 }
 

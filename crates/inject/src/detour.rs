@@ -6,8 +6,10 @@
 use std::io;
 
 use crate::Error;
-use crate::arch::{self, Asleep, Functions};
+use crate::arch::{self, Asleep, State};
 use crate::elf::Object;
+use crate::errand::Functions;
+use crate::futex::waits_for_condition;
 use crate::image::{Image, Mapping};
 use crate::tracee::Stopped;
 
@@ -28,11 +30,6 @@ pub(crate) struct Detour<'a> {
 
 fn is_among(mapping: &Mapping, starts: &[&str]) -> bool {
     starts.iter().any(|start| mapping.file_name().starts_with(start))
-}
-
-/// `operation` is that of a `futex` call. Locks are waited for with others.
-pub(crate) fn waits_for_condition(operation: u64) -> bool {
-    operation as i32 & libc::FUTEX_CMD_MASK == libc::FUTEX_WAIT_BITSET
 }
 
 impl<'a> Detour<'a> {
@@ -65,10 +62,10 @@ impl<'a> Detour<'a> {
 
     /// Says whether the thread was in a fit place, and so has been sent.
     pub(crate) fn send(&self, thread: &Stopped, code: &str) -> io::Result<bool> {
-        let registers = thread.registers()?;
-        let departure = arch::depart(&registers, &self.functions, self.address, code);
-        if !self.holds_no_lock(arch::instruction(&registers), arch::asleep(&registers))
-            || !self.has_room(arch::stack(&registers), departure.frame_address)
+        let Some(state) = State::read(thread, self.image)? else { return Ok(false) };
+        let departure = state.depart(&self.functions, self.address, code);
+        if !self.holds_no_lock(state.instruction(), state.asleep())
+            || !self.has_room(state.stack(), departure.frame_address)
         {
             return Ok(false);
         }
@@ -77,7 +74,7 @@ impl<'a> Detour<'a> {
             return Ok(false);
         }
         thread.write(self.address, &arch::code())?;
-        thread.set_registers(&departure.registers).map(|()| true)
+        departure.set_off(thread).map(|()| true)
     }
 
     fn holds_no_lock(&self, instruction: u64, asleep: Option<Asleep>) -> bool {

@@ -5,7 +5,6 @@ use std::ops::Range;
 use object::LittleEndian as Little;
 use object::elf::{self, Dyn64, FileHeader64, GnuHashHeader, HashHeader, ProgramHeader64, Sym64};
 
-use crate::arch::PAGE;
 use crate::image::{Image, Mapping};
 
 /// No chain of a sound hash table is this long.
@@ -28,7 +27,7 @@ impl<'a> Object<'a> {
         let segments: Vec<ProgramHeader64<Little>> =
             image.list(start.checked_add(header.e_phoff.get(Little))?, header.e_phnum.get(Little).into())?;
         let first = |kind| segments.iter().find(|it| it.p_type.get(Little) == kind);
-        let bias = start.wrapping_sub(first(elf::PT_LOAD)?.p_vaddr.get(Little) / PAGE * PAGE);
+        let bias = start.wrapping_sub(first(elf::PT_LOAD)?.p_vaddr.get(Little) / image.page_bytes * image.page_bytes);
         let table = first(elf::PT_DYNAMIC)?;
         let count = usize::from(u16::try_from(table.p_memsz.get(Little)).ok()?) / size_of::<Dyn64<Little>>();
         let dynamic = image.list(bias.wrapping_add(table.p_vaddr.get(Little)), count)?;
@@ -41,7 +40,7 @@ impl<'a> Object<'a> {
         let start = |it: &ProgramHeader64<Little>| self.bias.wrapping_add(it.p_vaddr.get(Little));
         let mut loads = self.segments.iter().filter(is_load).skip_while(|it| it.p_flags.get(Little) & elf::PF_X == 0);
         let end = loads.next().map(|code| start(code).wrapping_add(code.p_memsz.get(Little)))?;
-        let spare = end..end.checked_next_multiple_of(PAGE)?;
+        let spare = end..end.checked_next_multiple_of(self.image.page_bytes)?;
         let is_code = self.image.around(end).is_some_and(|(_, mapping)| mapping.is_code);
         (is_code && loads.all(|next| start(next) >= spare.end)).then_some(spare)
     }

@@ -44,6 +44,7 @@ impl Mapping {
 
 pub(crate) struct Image {
     pub(crate) pid: u32,
+    pub(crate) page_bytes: u64,
     memory: File,
     /// In order of address.
     pub(crate) mappings: Vec<Mapping>,
@@ -54,7 +55,12 @@ impl Image {
         let memory = File::open(format!("/proc/{pid}/mem"))?;
         // Paths need not be UTF-8.
         let maps = std::fs::read(format!("/proc/{pid}/maps"))?;
-        Ok(Self { pid, memory, mappings: String::from_utf8_lossy(&maps).lines().filter_map(Mapping::parse).collect() })
+        Ok(Self {
+            pid,
+            page_bytes: procfs::page_size(),
+            memory,
+            mappings: String::from_utf8_lossy(&maps).lines().filter_map(Mapping::parse).collect(),
+        })
     }
 
     pub(crate) fn files(&self) -> impl Iterator<Item = &str> {

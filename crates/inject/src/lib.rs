@@ -8,6 +8,8 @@ mod arch;
 mod choice;
 mod detour;
 mod elf;
+mod errand;
+mod futex;
 mod image;
 mod permission;
 #[expect(unsafe_code, reason = "no safe library waits for a tracee without taking its signal")]

@@ -4,8 +4,6 @@ use std::ffi::{c_int, c_uint};
 use std::io;
 use std::time::{Duration, Instant};
 
-use crate::arch::Registers;
-
 const BETWEEN_POLLS: Duration = Duration::from_micros(20);
 
 /// A thread that is traced, and runs on.
@@ -72,17 +70,11 @@ impl Tracee {
 }
 
 impl Stopped {
-    pub(crate) fn registers(&self) -> io::Result<Registers> {
-        // SAFETY: the structure has only integers, and the kernel writes nothing but it.
-        unsafe {
-            let mut registers: Registers = std::mem::zeroed();
-            ptrace(libc::PTRACE_GETREGS, self.thread, 0, &raw mut registers as u64).map(|()| registers)
-        }
-    }
-
-    pub(crate) fn set_registers(&self, registers: &Registers) -> io::Result<()> {
-        // SAFETY: the kernel reads nothing but that structure.
-        unsafe { ptrace(libc::PTRACE_SETREGS, self.thread, 0, std::ptr::from_ref(registers) as u64) }
+    /// # Safety
+    /// If the request reads or writes memory of this process, `data` must be the address of enough of it.
+    pub(crate) unsafe fn request(&self, request: c_uint, address: u64, data: u64) -> io::Result<()> {
+        // SAFETY: by the caller's promise.
+        unsafe { ptrace(request, self.thread, address, data) }
     }
 
     /// Writes to code too, which the process itself could not.

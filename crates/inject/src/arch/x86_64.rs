@@ -1,73 +1,25 @@
-//! The detour's code and its frame. Everything that is particular to x86-64 is here.
+//! The detour for x86-64.
 
+use std::io;
 use std::mem::offset_of;
 
-pub(crate) type Registers = libc::user_regs_struct;
+use super::{Asleep, Departure};
+use crate::errand::{COLLECTED, Errand, Functions, INTERRUPTED, IfSignalled, PY_FILE_INPUT, WORD};
+use crate::image::Image;
+use crate::tracee::Stopped;
 
-pub(crate) const PAGE: u64 = 4096;
-const WORD: u64 = 8;
+type Registers = libc::user_regs_struct;
+
 /// The bytes below the stack pointer that a function may use without moving it.
 const RED_ZONE: u64 = 128;
 /// `xsave` keeps the x87, SSE, AVX, AVX-512 and APX registers in this many bytes. No library call changes the others.
 const VECTOR_PARTS: u32 = 0x8_00e7;
 const VECTOR_BYTES: u64 = 3072;
 const VECTOR_ALIGNMENT: u64 = 64;
-/// Every signal but glibc's own two, which each thread must answer.
-const BLOCKED_SIGNALS: u64 = !(0b11 << 31);
-/// What the compiler is to expect: the text of a module.
-const PY_FILE_INPUT: u32 = 257;
-
-/// The text's first line, but for its last digit. The new thread writes that.
-const COLLECTED: &str = "collected = ";
 const SYSCALL_LENGTH: u64 = 2;
 /// The places of `rax` and `rip` among the registers to go back with.
 const RESULT_PLACE: u64 = 14;
 const INSTRUCTION_PLACE: u64 = 16;
-
-/// The functions that the detour calls, in the order of its table.
-const FUNCTIONS: [&str; 17] = [
-    "__errno_location",
-    "pthread_create",
-    "pthread_detach",
-    "dl_iterate_phdr",
-    "dlopen",
-    "Py_IsInitialized",
-    "PyGILState_Ensure",
-    "Py_CompileString",
-    "PyDict_New",
-    "PyEval_EvalCode",
-    "PyDict_Clear",
-    "Py_DecRef",
-    "PyErr_Clear",
-    "PyGILState_Release",
-    "munmap",
-    "PyGC_Disable",
-    "PyGC_Enable",
-];
-
-pub(crate) struct Functions(Vec<u64>);
-
-impl Functions {
-    pub(crate) fn find(address_of: impl Fn(&str) -> Option<u64>) -> Option<Self> {
-        FUNCTIONS.into_iter().map(address_of).collect::<Option<_>>().map(Self)
-    }
-}
-
-/// The start of what the new thread is given. The Python text follows it.
-#[repr(C)]
-struct Errand {
-    functions: [u64; FUNCTIONS.len()],
-    /// With the text.
-    bytes: u64,
-    blocked: u64,
-    /// What to go back with if a signal's handler runs meanwhile. That must end a sleep, as it would have.
-    result_if_signalled: u64,
-    instruction_if_signalled: u64,
-    no_time: [u64; 2],
-    /// These two are filled in by the detour.
-    mask_before: u64,
-    thread: u64,
-}
 
 // The detour begins with the stack pointer at the room for vector registers, `rbx` at the errand, and `r12` at the
 // registers to go back with. The errand is on the stack, so the new thread gets a copy. `r15` counts the signs that a
@@ -160,16 +112,7 @@ std::arch::global_asm!(
     text = const size_of::<Errand>(),
 );
 
-pub(crate) fn code() -> Vec<u64> {
-    unsafe extern "C" {
-        static leakline_detour_start: u64;
-        static leakline_detour_end: u64;
-    }
-    let (start, end) = (&raw const leakline_detour_start, &raw const leakline_detour_end);
-    // SAFETY: the two labels are aligned, and enclose constant bytes of one section.
-    unsafe { std::slice::from_raw_parts(start, (end.addr() - start.addr()) / WORD as usize) }.to_vec()
-}
-
+/// Why no thread of the process can take the detour.
 pub(crate) fn obstacle(pid: u32) -> Option<&'static str> {
     let status = std::fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
     let is_it = |line: &str| line.starts_with("x86_Thread_features:") && line.contains("shstk");
@@ -180,27 +123,11 @@ pub(crate) fn obstacle(pid: u32) -> Option<&'static str> {
     }
 }
 
-pub(crate) fn instruction(registers: &Registers) -> u64 {
-    registers.rip
-}
-
-pub(crate) fn stack(registers: &Registers) -> u64 {
-    registers.rsp
-}
-
-/// A system call that was woken by the stop.
-#[derive(Clone, Copy)]
-pub(crate) struct Asleep {
-    pub(crate) call: i64,
-    pub(crate) second_argument: u64,
-}
-
 /// The kernel's own results for a call that is to be made again, and for one that is to go on with the time it has left.
 const RESTART: std::ops::RangeInclusive<i64> = -514..=-512;
 const RESUME: i64 = -516;
 /// The one among them for a call that never slept. `fork` gets it, while it holds all of the allocator's locks.
 const NOT_BEGUN: i64 = -513;
-const INTERRUPTED: i64 = -(libc::EINTR as i64);
 
 /// The call that the kernel would have the thread make as it goes on.
 fn repeated_call(registers: &Registers) -> Option<u64> {
@@ -211,40 +138,67 @@ fn repeated_call(registers: &Registers) -> Option<u64> {
     }
 }
 
-pub(crate) fn asleep(registers: &Registers) -> Option<Asleep> {
+fn asleep(registers: &Registers) -> Option<Asleep> {
     let (call, result) = (registers.orig_rax as i64, registers.rax as i64);
     let was_woken = repeated_call(registers).is_some() && result != NOT_BEGUN;
     (was_woken || (call >= 0 && result == INTERRUPTED)).then_some(Asleep { call, second_argument: registers.rsi })
 }
 
-/// What sends a thread on the detour: a frame below its stack, and new registers.
-pub(crate) struct Departure {
-    pub(crate) frame_address: u64,
-    pub(crate) frame: Vec<u64>,
-    pub(crate) registers: Registers,
+/// All that is known of a stopped thread.
+pub(crate) struct State(Registers);
+
+impl State {
+    /// None if the detour could not bring the thread back to it, which on x86-64 it always can.
+    pub(crate) fn read(thread: &Stopped, _: &Image) -> io::Result<Option<Self>> {
+        // SAFETY: the structure has only integers, and the kernel writes nothing but it.
+        unsafe {
+            let mut registers: Registers = std::mem::zeroed();
+            thread.request(libc::PTRACE_GETREGS, 0, &raw mut registers as u64).map(|()| Some(Self(registers)))
+        }
+    }
+
+    pub(crate) fn instruction(&self) -> u64 {
+        self.0.rip
+    }
+
+    pub(crate) fn stack(&self) -> u64 {
+        self.0.rsp
+    }
+
+    pub(crate) fn asleep(&self) -> Option<Asleep> {
+        asleep(&self.0)
+    }
+
+    pub(crate) fn depart(&self, functions: &Functions, detour: u64, python: &str) -> Departure {
+        depart(&self.0, functions, detour, python)
+    }
 }
 
-pub(crate) fn depart(now: &Registers, functions: &Functions, detour: u64, python: &str) -> Departure {
+impl Departure {
+    /// The frame and the code must be in place.
+    pub(crate) fn set_off(&self, thread: &Stopped) -> io::Result<()> {
+        // SAFETY: the kernel reads nothing but that structure.
+        unsafe { thread.request(libc::PTRACE_SETREGS, 0, &raw const self.registers as u64) }
+    }
+}
+
+fn depart(now: &Registers, functions: &Functions, detour: u64, python: &str) -> Departure {
     let is_repeated = repeated_call(now).is_some();
     let (rax, rip) = repeated_call(now).map_or((now.rax, now.rip), |call| (call, now.rip - SYSCALL_LENGTH));
     let Registers { r15, r14, r13, r12, r11, r10, r9, r8, rdi, rsi, rbp, rbx, rdx, rcx, eflags, .. } = *now;
     let way_back = [r15, r14, r13, r12, r11, r10, r9, r8, rdi, rsi, rbp, rbx, rdx, rcx, rax, eflags, rip];
 
-    let mut text = format!("{COLLECTED}0\n{python}").into_bytes();
-    text.resize((text.len() + 1).next_multiple_of(WORD as usize), 0);
-    let bytes = (size_of::<Errand>() + text.len()) as u64;
-    let text = text.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word));
+    let result = if is_repeated { INTERRUPTED as u64 } else { now.rax };
+    let errand = Errand::words(functions, IfSignalled { result, instruction: now.rip }, python);
 
     // A thread may be stopped with any stack pointer, so the words are laid down from there.
     let way_back_at = now.rsp.wrapping_sub(RED_ZONE + size_of_val(&way_back) as u64);
-    let errand_at = way_back_at.wrapping_sub(bytes);
+    let errand_at = way_back_at.wrapping_sub(errand.len() as u64 * WORD);
     let vectors_at = errand_at.wrapping_sub(VECTOR_BYTES) / VECTOR_ALIGNMENT * VECTOR_ALIGNMENT;
     // `xrstor` wants zeros where `xsave` writes nothing.
     let mut frame = vec![0; errand_at.wrapping_sub(vectors_at).div_ceil(WORD) as usize];
     let frame_address = errand_at.wrapping_sub(frame.len() as u64 * WORD);
-    let result_if_signalled = if is_repeated { INTERRUPTED as u64 } else { now.rax };
-    let errand = [bytes, BLOCKED_SIGNALS, result_if_signalled, now.rip, 0, 0, 0, 0];
-    frame.extend(functions.0.iter().copied().chain(errand).chain(text).chain(way_back));
+    frame.extend(errand.into_iter().chain(way_back));
     let rip = if is_repeated { detour + SYSCALL_LENGTH } else { detour };
     let registers = Registers { rip, rsp: vectors_at, rbx: errand_at, r12: way_back_at, r15: 0, ..*now };
     Departure { frame_address, frame, registers }
