@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import select
 import signal
 import subprocess
@@ -15,6 +16,11 @@ ROOT = Path(__file__).resolve().parent.parent
 LEAKLINE = [sys.executable, "-m", "leakline"]
 # Only a guard against a hang: no test judges speed.
 PATIENCE = 240
+PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+SYSTEM_CALLS = {
+    "x86_64": {"clone": 56, "ptrace": 101, "rt_sigaction": 13},
+    "aarch64": {"clone": 220, "ptrace": 117, "rt_sigaction": 134},
+}.get(platform.machine(), {})
 
 # A model and its step, for programs that differ only in what they keep.
 TRAINING = """

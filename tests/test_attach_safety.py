@@ -2,6 +2,7 @@
 
 import glob
 import os
+import platform
 import select
 import shutil
 import signal
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from attaching import PLAIN_JOB, assert_ends_well, attach_until, await_words, start_job
-from harness import LEAKLINE, PATIENCE, ROOT, assert_finding, build_library, read_soon, wait_until
+from harness import LEAKLINE, PATIENCE, ROOT, SYSTEM_CALLS, assert_finding, build_library, read_soon, wait_until
 
 # Each thread trains a model of its own from the same start, again and again.
 BUSY = """
@@ -123,6 +124,8 @@ def killer(tmp_path_factory):
 
 
 REQUESTS = {"seize": 0x4206, "interrupt": 0x4207, "read": 12, "write": 5, "set registers": 13, "detach": 17}
+if platform.machine() == "aarch64":
+    REQUESTS |= {"read": 0x4204, "set registers": 0x4205, "read mask": 0x420A, "set mask": 0x420B}
 COMPUTES = """
 results = set()
 for step in steps(pause=0):
@@ -338,10 +341,10 @@ def test_a_job_in_a_container_is_reached_from_the_host(project):
 
 
 def test_a_seccomp_filter_is_named(project):
-    # The filter answers ptrace, which is call 101, with EPERM.
-    confine = """
+    # The filter answers ptrace with EPERM.
+    confine = f"""
         import ctypes, os, struct, sys
-        rules = [(0x20, 0, 0, 0), (0x15, 0, 1, 101), (6, 0, 0, 0x50001), (6, 0, 0, 0x7FFF0000)]
+        rules = [(0x20, 0, 0, 0), (0x15, 0, 1, {SYSTEM_CALLS["ptrace"]}), (6, 0, 0, 0x50001), (6, 0, 0, 0x7FFF0000)]
         code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
         libc = ctypes.CDLL(None)
         assert libc.prctl(38, 1, 0, 0, 0) == libc.prctl(22, 2, struct.pack("HP", 4, ctypes.addressof(code))) == 0

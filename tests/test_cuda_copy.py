@@ -2,7 +2,7 @@
 
 import pytest
 from gpu import MIB, ON_GPU, build_engine
-from harness import OUTPUT_BYTES, TRAINING, assert_finding
+from harness import OUTPUT_BYTES, SYSTEM_CALLS, TRAINING, assert_finding
 
 KEEPING = {
     "events": "done = torch.cuda.Event(); done.record(); kept.append((done, output))",
@@ -39,10 +39,10 @@ def test_what_calls_cuda_as_it_is_freed_is_proven(on_gpu, keeping, backend):
 
 
 def test_the_stand_in_does_crash_a_clone_that_calls_it(on_stand_in):
-    program = """
+    program = f"""
         import ctypes, os
         torch.zeros(1)
-        SYS_CLONE, SIGCHLD = 56, 17
+        SYS_CLONE, SIGCHLD = {SYSTEM_CALLS["clone"]}, 17
         if ctypes.PyDLL(None).syscall(SYS_CLONE, SIGCHLD, 0, 0, 0, 0) == 0:
             ctypes.PyDLL(None).cudaDeviceSynchronize()
             os._exit(0)

@@ -1,7 +1,7 @@
 """Each kind of growth gets its own diagnosis, and what only looks like growth gets none."""
 
 import pytest
-from harness import OUTPUT_BYTES, TRAINING, assert_finding
+from harness import OUTPUT_BYTES, PAGE_BYTES, TRAINING, assert_finding
 
 HIDDEN_BYTES = 256 * 256 * 4
 
@@ -250,7 +250,7 @@ def test_small_survivors_that_pin_freed_memory(project):
             if step in (1, 99, 109, 119):
                 print(open("/proc/self/statm").read().split()[1])
     """)
-    first, *late = (4096 * int(pages) for pages in result.stdout.split())
+    first, *late = (PAGE_BYTES * int(pages) for pages in result.stdout.split())
     if late[-1] - first < 64e6:
         pytest.skip("with this PyTorch and this glibc, the heap did not fragment")
     # It is chance where the survivors land. A heap that has stopped growing rightly gets a note and no finding. The

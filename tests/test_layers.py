@@ -38,6 +38,8 @@ def test_only_the_runtime_is_unsafe(crate):
     assert [path.name for path in sources if "unsafe" in code_of(path)] == []
 
 
-def test_only_one_module_knows_the_processor():
-    sources = (ROOT / "crates/runtime/src").rglob("*.rs")
-    assert [path.name for path in sources if re.search(r"asm!|x86_64|X86_64", code_of(path))] == ["arch.rs"]
+@pytest.mark.parametrize("crate", ["runtime", "inject"])
+def test_only_one_module_knows_the_processor(crate):
+    folder = ROOT / "crates" / crate / "src"
+    knowing = [path for path in folder.rglob("*.rs") if re.search(r"asm!|x86_64|aarch64", code_of(path), re.I)]
+    assert {path.parent for path in knowing} == {folder / "arch"}

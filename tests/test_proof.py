@@ -286,7 +286,7 @@ def test_a_million_chained_graph_nodes_are_freed_normally(project):
 def test_with_no_room_for_a_copy_the_program_goes_on(project):
     result = project.run("""
         import resource
-        size = int(open("/proc/self/statm").read().split()[0]) * 4096
+        size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (size + (30 << 20),) * 2)
         kept = []
         for step in range(40):

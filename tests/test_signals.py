@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import LEAKLINE, PLAIN_LEAK, read_soon, wait_until
+from harness import LEAKLINE, PLAIN_LEAK, SYSTEM_CALLS, read_soon, wait_until
 
 STOPS = [signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU]
 CATCHABLE = sorted(signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP})
@@ -115,7 +115,7 @@ def test_death_by_a_signal_comes_back_as_that_signal(project, number, name):
     result = project.run(f"""
         import ctypes, os, resource
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        ctypes.CDLL(None).syscall(13, {number:d}, bytes(32), None, ctypes.c_long(8))
+        ctypes.CDLL(None).syscall({SYSTEM_CALLS["rt_sigaction"]}, {number:d}, bytes(32), None, ctypes.c_long(8))
         os.kill(os.getpid(), {number:d})
     """)
     assert result.status == -number
