@@ -170,7 +170,7 @@ pub(crate) struct State {
 }
 
 impl State {
-    /// None if the way back could not restore it.
+    /// None if the way back could not restore it, or if it is at a call that may not be a sleep.
     pub(crate) fn read(thread: &Stopped, image: &Image) -> io::Result<Option<Self>> {
         let words = thread.register_set(set::GENERAL, size_of::<Registers>() / WORD as usize)?;
         let Some((&regs, &[sp, pc, pstate])) = words.split_first_chunk() else { return Ok(None) };
@@ -191,8 +191,10 @@ impl State {
         let is_stream =
             || std::fs::metadata(format!("/proc/{}/fd/{}", image.pid, regs[0])).is_ok_and(|it| !it.is_file());
         let sleeps = || SLEEPS.contains(&call) || ([libc::SYS_read, libc::SYS_readv].contains(&call) && is_stream());
-        let asleep =
-            (was_cut_short || (is_before_call && sleeps())).then_some(Asleep { call, second_argument: regs[1] });
+        if is_before_call && !sleeps() {
+            return Ok(None);
+        }
+        let asleep = (is_before_call || was_cut_short).then_some(Asleep { call, second_argument: regs[1] });
         let mask = thread.signal_mask()?;
         Ok(vector_records(thread)?.map(|vectors| Self { registers, mask, vectors, is_before_call, asleep }))
     }
@@ -211,7 +213,7 @@ impl State {
 
     pub(crate) fn depart(&self, functions: &Functions, detour: u64, python: &str) -> Departure {
         let now = self.registers;
-        let if_signalled = if self.is_before_call && self.asleep.is_some() {
+        let if_signalled = if self.is_before_call {
             IfSignalled { result: INTERRUPTED as u64, instruction: now.pc + SYSCALL_LENGTH }
         } else {
             IfSignalled { result: now.regs[0], instruction: now.pc }
