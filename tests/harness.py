@@ -14,8 +14,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 LEAKLINE = [sys.executable, "-m", "leakline"]
-# Only a guard against a hang: no test judges speed.
-PATIENCE = 240
+# Only a guard against a hang: no test judges speed. Under emulation everything takes longer.
+PATIENCE = int(os.environ.get("LEAKLINE_TEST_PATIENCE", "240"))
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 SYSTEM_CALLS = {
     "x86_64": {"clone": 56, "ptrace": 101, "rt_sigaction": 13},
