@@ -54,6 +54,16 @@ pub(crate) fn load_behind_slot(address: &AtomicUsize) -> usize {
     }
 }
 
+/// A frame may have its return address below its variables, so this is its lowest word.
+#[expect(clippy::inline_always, reason = "it must be the caller's frame")]
+#[inline(always)]
+pub(crate) fn below_return_address(_variable: *const usize) -> usize {
+    let bottom;
+    // SAFETY: this only reads the stack pointer.
+    unsafe { asm!("mov {}, sp", out(reg) bottom, options(nomem, preserves_flags)) };
+    bottom
+}
+
 /// With pointer authentication, a function signs its return address before it puts that on the stack.
 #[inline]
 pub(crate) fn without_signature(mut word: usize) -> usize {

@@ -47,6 +47,12 @@ pub(crate) fn load_behind_slot(address: &AtomicUsize) -> usize {
     address.load(Relaxed)
 }
 
+/// A word of the frame that has `variable`, and that lies below the frame's return address.
+#[inline]
+pub(crate) fn below_return_address(variable: *const usize) -> usize {
+    variable as usize
+}
+
 /// The address that a word of the stack stands for, if that is a return address.
 #[inline]
 pub(crate) fn without_signature(word: usize) -> usize {

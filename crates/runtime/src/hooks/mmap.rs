@@ -4,6 +4,7 @@ use std::ffi::{c_int, c_void};
 
 use super::built_in;
 use super::hook::{Hook, Real, is_python};
+use crate::arch;
 use crate::listener::{self, Allocation, Callers};
 use crate::mode::{self, Mode};
 
@@ -49,8 +50,8 @@ unsafe extern "C" fn mmap(
 pub(super) fn tell_mapped(address: usize, size: usize) {
     if mode::is(Mode::On) {
         let stack = std::hint::black_box(0usize);
-        // SAFETY: it is a variable of this frame.
-        let callers = unsafe { Callers::above(&raw const stack as usize) };
+        // SAFETY: it is a word of this frame.
+        let callers = unsafe { Callers::above(arch::below_return_address(&raw const stack)) };
         listener::tell(|it| it.mapped(Allocation { address, bytes: size as u64 }, callers));
     }
 }
