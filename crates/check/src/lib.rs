@@ -6,6 +6,7 @@
 
 mod config;
 mod discover;
+mod effort;
 pub mod encoding;
 mod explain;
 mod flow;
@@ -29,6 +30,7 @@ use rustc_hash::FxHashSet;
 
 pub use config::{Budgets, budgets};
 use config::{Config, Likely};
+use effort::Effort;
 pub use explain::explain;
 use flow::Coverage;
 pub use kept::{Kept, Knowledge};
@@ -136,22 +138,30 @@ fn check_file(project: &Project, path: &Path, config: &Config) -> FileResult {
         }
     };
     let finders = || config.rules.iter().flat_map(|&rule| rule.finders.iter().map(move |finder| (rule, finder)));
-    let covered = flow::explore(project, &source, |trace| {
-        for (rule, finder) in finders() {
-            if let Finder::Flow(find) = finder {
-                add(rule, find(trace), trace.assumption);
+    let by_flow = Effort::within_limit(|| {
+        flow::explore(project, &source, |trace| {
+            for (rule, finder) in finders() {
+                if let Finder::Flow(find) = finder {
+                    add(rule, find(trace), trace.assumption);
+                }
             }
-        }
+        })
     });
     let outline = Outline::new(&source);
     let is_tests = outline.is_tests();
-    for (rule, finder) in finders().filter(|_| !is_tests) {
-        if let Finder::Usage(find) = finder {
-            add(rule, find(&outline), None);
+    let by_usage = Effort::within_limit(|| {
+        for (rule, finder) in finders().filter(|_| !is_tests) {
+            if let Finder::Usage(find) = finder {
+                add(rule, find(&outline), None);
+            }
         }
-    }
-    let warnings = source.warnings.iter().map(|warning| format!("{}: {warning}", display_path(path))).collect();
-    FileResult { was_checked: true, diagnostics, covered, warnings }
+    });
+    let cut_short = (by_flow.is_err() || by_usage.is_err()).then(|| {
+        format!("it was checked only in part: that takes more than {} million steps", effort::MAX_STEPS / 1_000_000)
+    });
+    let warnings =
+        source.warnings.iter().chain(&cut_short).map(|warning| format!("{}: {warning}", display_path(path))).collect();
+    FileResult { was_checked: true, diagnostics, covered: by_flow.unwrap_or_default(), warnings }
 }
 
 fn merge(results: &[FileResult]) -> Report {

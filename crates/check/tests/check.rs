@@ -151,6 +151,17 @@ fn files_that_cannot_be_checked_get_a_warning_and_the_rest_are_checked() {
 }
 
 #[test]
+fn a_file_that_takes_too_long_is_checked_in_part_with_a_warning() {
+    let class =
+        "class Net(torch.nn.Module):\n    def __init__(self):\n        self.maps = []\n    def forward(self, x):\n";
+    let long_function = format!("import torch\n{LEAK}{class}{}", "        self.mean = self.mean + x\n".repeat(8000));
+    let outcome = outcome(&[("train.py", long_function.as_bytes())]);
+    assert_eq!(outcome.warnings.len(), 1);
+    assert!(outcome.warnings[0].contains("checked only in part"), "{}", outcome.warnings[0]);
+    assert_eq!(found(&outcome)[0], "train.py:6 graph-in-container");
+}
+
+#[test]
 fn ignored_and_excluded_files_are_skipped() {
     let leak = LEAK.as_bytes();
     let files = [

@@ -8,6 +8,7 @@ use super::event::{Action, Event, Guard, Loop, Over, Role, Store, Write};
 use super::heap::{Heap, ObjectId, SlotId};
 use super::lineage::{Lineage, Lineages};
 use super::value::Time;
+use crate::effort::Effort;
 use crate::source::Source;
 use crate::syntax;
 
@@ -29,6 +30,7 @@ pub(crate) struct Trace<'a> {
     pub is_partial: bool,
     pub sources: Vec<&'a Source>,
     pub ran: FxHashSet<*const StmtFunctionDef>,
+    pub(super) effort: Effort,
 }
 
 /// A store that happens at every step, into a container that those steps do not empty.
@@ -172,7 +174,8 @@ impl<'a> Trace<'a> {
     }
 
     fn functions_mentioning(&self, name: &str) -> impl Iterator<Item = &'a StmtFunctionDef> {
-        let sources = self.sources.iter().filter(move |source| source.text.contains(name));
+        let sources = self.sources.iter().filter(move |source| self.effort.search(&source.text).contains(name));
+        let sources = sources.inspect(|source| self.effort.walk(&source.text));
         sources.flat_map(|source| syntax::statements(&source.body)).filter_map(Stmt::as_function_def_stmt)
     }
 

@@ -81,5 +81,5 @@ fn find_by_use<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
         };
         Some(Match::new(outline.site_in(function, cache), def.name.to_string(), label).believed(Belief::Likely))
     };
-    outline.functions.iter().filter_map(found).collect()
+    outline.functions().iter().filter_map(found).collect()
 }

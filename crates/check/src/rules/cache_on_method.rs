@@ -54,5 +54,5 @@ fn find<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
         };
         Some(Match::new(site, format!("{}.{}", method.class_name(), def.name), label).believed(belief))
     };
-    outline.functions.iter().filter_map(found).collect()
+    outline.functions().iter().filter_map(found).collect()
 }

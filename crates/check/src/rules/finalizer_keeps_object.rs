@@ -42,8 +42,10 @@ fn find<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
             _ => return None,
         };
         let method = callback.as_attribute_expr().filter(|method| syntax::is_self(&method.value))?;
-        let is_unbound =
-            outline.functions.iter().any(|other| other.name() == method.attr.as_str() && !other.has_parameter("self"));
+        let is_unbound = outline
+            .functions()
+            .iter()
+            .any(|other| other.name() == method.attr.as_str() && !other.has_parameter("self"));
         let site = outline.site(call.line, call.expr);
         (!is_unbound).then(|| Match::new(site, site.spell(callback), "keeps `self` alive for good").believed(belief))
     };

@@ -40,7 +40,7 @@ fn find<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
     }
     let found = |call: &Call<'a>| {
         let (target, hook) = (call.receiver()?, call.node.arguments.args.first()?);
-        let function = outline.functions.iter().find(|function| outline.is_registered_by(function, call));
+        let function = outline.functions().iter().find(|function| outline.is_registered_by(function, call));
         let label = if call.name() == "register_hook" {
             Some("makes a cycle through the graph").filter(|_| makes_cycle(outline, call, hook, function))?
         } else {

@@ -47,7 +47,7 @@ fn find<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
                 || bases.any(|base| syntax::last_name(base).ends_with("Function")))
     };
     let mut matches = Vec::new();
-    for method in outline.functions.iter().filter(is_custom) {
+    for method in outline.functions().iter().filter(is_custom) {
         let Some(ctx) = method.def.and_then(|def| def.parameters.iter().next()) else { continue };
         let is_on_ctx = |change: &&Change| {
             change

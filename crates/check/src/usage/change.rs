@@ -176,6 +176,10 @@ fn of_call<'a>(call: &Call<'a>) -> Option<Change<'a>> {
 impl<'a> Outline<'a> {
     /// In the order of the source.
     pub(crate) fn changes(&self) -> &[Change<'a>] {
+        self.effort.reading(self.changes_for_search())
+    }
+
+    fn changes_for_search(&self) -> &[Change<'a>] {
         self.changes.get_or_init(|| {
             let mut changes: Vec<_> = self.calls().iter().filter_map(of_call).collect();
             // `init.uniform_(weight)` does not change `init`.
@@ -184,6 +188,9 @@ impl<'a> Outline<'a> {
                 match line.stmt {
                     Stmt::Assign(assign) => {
                         for target in &assign.targets {
+                            for _ in syntax::elements(target) {
+                                self.effort.walk(self.source.text_of(&*assign.value));
+                            }
                             add_assignments(line, target, &assign.value, &mut changes);
                         }
                     }
@@ -212,15 +219,15 @@ impl<'a> Outline<'a> {
             changes.sort_by_key(|change| name_order(change.name()));
             changes
         });
-        named(by_name, name, Change::name).iter()
+        named(by_name, name, Change::name).iter().inspect(|_| self.effort.spend(1))
     }
 
     pub(crate) fn changes_in(&self, function: &Function) -> impl DoubleEndedIterator<Item = &Change<'a>> + use<'_, 'a> {
-        let (changes, id) = (self.changes(), function.id);
+        let (changes, id) = (self.changes_for_search(), function.id);
         let (first, last) = (self.lines_of(function).next(), self.lines_of(function).next_back());
         let from = changes.partition_point(|change| first.is_some_and(|first| change.line.id < first.id));
         let to = changes.partition_point(|change| last.is_some_and(|last| change.line.id <= last.id));
-        changes[from..to].iter().filter(move |change| change.line.function == id)
+        changes[from..to].iter().inspect(|_| self.effort.spend(1)).filter(move |change| change.line.function == id)
     }
 
     /// The changes that may be to the same object as this one, itself included.

@@ -31,10 +31,10 @@ impl<'a> Outline<'a> {
                 label: "opens one more figure each time",
                 belief: self.piles_up(call, MAX_CALLS),
             }));
-            figures.extend(self.functions.iter().filter_map(|function| self.drawn_over(function)));
+            figures.extend(self.functions().iter().filter_map(|function| self.drawn_over(function)));
         }
         if self.has_text("fig") && !self.has_text("plotly") && !self.has_text("Figure(") {
-            figures.extend(self.lines.iter().filter_map(|&line| self.logged_and_left(line)));
+            figures.extend(self.lines().iter().filter_map(|&line| self.logged_and_left(line)));
         }
         figures.retain(|figure| figure.belief >= Belief::Likely);
         figures

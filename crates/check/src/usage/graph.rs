@@ -121,6 +121,7 @@ impl<'a> Inquiry<'_, 'a> {
         }
         let Some(left) = self.budget.get().checked_sub(1) else { return Belief::Unknown };
         self.budget.set(left);
+        self.outline.effort.spend(1);
         match expr {
             Expr::Name(_) => self.variable(expr, part, context),
             Expr::Attribute(attribute) if syntax::is_self(&attribute.value) => self.variable(expr, part, context),

@@ -47,7 +47,7 @@ impl<'a> Outline<'a> {
                 return Vec::new();
             }
             let by_calls = self.calls().iter().filter_map(|call| self.kept_by_call(call));
-            let by_lightning = self.functions.iter().flat_map(|function| self.kept_for_epoch_end(function));
+            let by_lightning = self.functions().iter().flat_map(|function| self.kept_for_epoch_end(function));
             self.changes()
                 .iter()
                 .filter_map(|change| self.kept_by(change))
@@ -90,10 +90,11 @@ impl<'a> Outline<'a> {
             &["n", "num", "nb", "count", "size", "sample", "weight", "target", "label", "y", "true"];
         let method = self.function_of(change.line);
         let (Some(class), Some(value)) = (method.class, change.value()) else { return false };
+        if !method.class_is(&["meter", "metric", "average", "statistic", "aggregator", "summary"]) {
+            return false;
+        }
         let text = self.source.text_of(class);
-        if !method.class_is(&["meter", "metric", "average", "statistic", "aggregator", "summary"])
-            || CUTS.iter().any(|cut| text.contains(cut))
-        {
+        if CUTS.iter().any(|cut| self.effort.search(text).contains(cut)) {
             return false;
         }
         let ingredients = self.ingredients(method, &[value]);
@@ -214,7 +215,7 @@ impl<'a> Outline<'a> {
     /// For `training_epoch_end`, Lightning keeps all that `training_step` returns, and detaches only the loss.
     fn kept_for_epoch_end(&self, step: &Function<'a>) -> Vec<KeptGraph<'a>> {
         let collects = |other: &Function| other.name() == "training_epoch_end" && other.shares_class_with(step);
-        if step.name() != "training_step" || !self.functions.iter().any(collects) {
+        if step.name() != "training_step" || !self.functions().iter().any(collects) {
             return Vec::new();
         }
         let kept = |(line, result): (Line<'a>, &'a Expr)| {

@@ -79,7 +79,7 @@ impl<'a> Outline<'a> {
                         .any(|inner| matches!(inner.edit, Edit::Shrink) && callee.has_parameter(inner.name()))
                 })
         };
-        self.lines.iter().any(is_named) || self.calls().iter().any(is_emptied_by)
+        self.lines().iter().any(is_named) || self.calls().iter().any(is_emptied_by)
     }
 
     /// Whether a change is in a method such as `reset` or `close`, which this file calls at most while setting up.

@@ -124,7 +124,7 @@ impl<'a> Outline<'a> {
     }
 
     fn only_evaluates(&self, method: &Function<'a>) -> bool {
-        let mut siblings = self.functions.iter().filter(|other| other.shares_class_with(method));
+        let mut siblings = self.functions().iter().filter(|other| other.shares_class_with(method));
         siblings.any(|other| other.name() == "__init__" && self.evaluates(other))
             && !["backward", "no_grad", "inference_mode", "requires_grad"].iter().any(|sign| self.has_text(sign))
     }
@@ -171,7 +171,7 @@ impl<'a> Outline<'a> {
     /// Whether some function makes a loss of the holder.
     fn is_learned_through(&self, change: &Change<'a>) -> bool {
         !self.is_statistic(change)
-            && self.functions.iter().any(|function| {
+            && self.functions().iter().any(|function| {
                 let losses = self.losses(function);
                 !losses.is_empty() && self.ingredients(function, &losses).contains(change.name())
             })

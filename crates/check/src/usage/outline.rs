@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::kept_graph::KeptGraph;
 use super::{Belief, Change};
+use crate::effort::Effort;
 use crate::flow::Site;
 use crate::source::{Source, display_path};
 use crate::syntax;
@@ -86,8 +87,9 @@ impl<'a> Call<'a> {
 
 pub(crate) struct Outline<'a> {
     pub source: &'a Source,
-    pub functions: Vec<Function<'a>>,
-    pub lines: Vec<Line<'a>>,
+    pub(super) functions: Vec<Function<'a>>,
+    pub(super) lines: Vec<Line<'a>>,
+    pub(super) effort: Effort,
     functions_by_name: FxHashMap<&'a str, Vec<usize>>,
     /// The dotted name that each imported name stands for.
     imports: FxHashMap<&'a str, String>,
@@ -115,6 +117,7 @@ impl<'a> Outline<'a> {
             source,
             functions: vec![top_level],
             lines: Vec::new(),
+            effort: Effort::default(),
             functions_by_name: FxHashMap::default(),
             imports: FxHashMap::default(),
             calls: OnceCell::new(),
@@ -142,7 +145,16 @@ impl<'a> Outline<'a> {
     }
 
     pub(crate) fn has_text(&self, text: &str) -> bool {
+        self.effort.search(&self.source.text);
         memchr::memmem::find(self.source.text.as_bytes(), text.as_bytes()).is_some()
+    }
+
+    pub(crate) fn functions(&self) -> &[Function<'a>] {
+        self.effort.reading(&self.functions)
+    }
+
+    pub(super) fn lines(&self) -> &[Line<'a>] {
+        self.effort.reading(&self.lines)
     }
 
     pub(crate) fn function_of(&self, line: Line) -> &Function<'a> {
@@ -150,13 +162,13 @@ impl<'a> Outline<'a> {
     }
 
     pub(crate) fn lines_of(&self, function: &Function) -> impl DoubleEndedIterator<Item = Line<'a>> + use<'_, 'a> {
-        self.functions[function.id].lines.iter().map(|&id| self.lines[id])
+        self.functions[function.id].lines.iter().inspect(|_| self.effort.spend(1)).map(|&id| self.lines[id])
     }
 
     /// The compound statements around a line, innermost first.
     pub(crate) fn around(&self, line: Line) -> impl Iterator<Item = Line<'a>> + use<'_, 'a> {
         let get = |id: Option<usize>| id.map(|id| self.lines[id]);
-        std::iter::successors(get(line.parent), move |inner| get(inner.parent))
+        std::iter::successors(get(line.parent), move |inner| get(inner.parent)).inspect(|_| self.effort.spend(1))
     }
 
     pub(crate) fn site(&self, line: Line, node: impl Ranged) -> Site<'a> {
@@ -178,6 +190,10 @@ impl<'a> Outline<'a> {
 
     /// In the order of the source.
     pub(crate) fn calls(&self) -> &[Call<'a>] {
+        self.effort.reading(self.calls_for_search())
+    }
+
+    fn calls_for_search(&self) -> &[Call<'a>] {
         self.calls.get_or_init(|| {
             let mut calls = Vec::new();
             for &line in &self.lines {
@@ -197,23 +213,27 @@ impl<'a> Outline<'a> {
             calls.sort_by_key(|call| name_order(call.name));
             calls
         });
-        named(calls, name, Call::name)
+        self.effort.reading(named(calls, name, Call::name))
     }
 
     /// The calls in a statement or a function, at any depth.
     pub(crate) fn calls_within(&self, node: impl Ranged) -> impl Iterator<Item = &Call<'a>> {
-        let (calls, range) = (self.calls(), node.range());
+        let (calls, range) = (self.calls_for_search(), node.range());
         let first = calls.partition_point(|call| call.line.stmt.start() < range.start());
-        calls[first..].iter().take_while(move |call| call.line.stmt.start() < range.end())
+        calls[first..]
+            .iter()
+            .inspect(|_| self.effort.spend(1))
+            .take_while(move |call| call.line.stmt.start() < range.end())
     }
 
     /// A function's own calls, without those of the functions inside it.
     pub(crate) fn calls_in(&self, function: &Function) -> impl Iterator<Item = &Call<'a>> + use<'_, 'a> {
-        let (calls, id) = (self.calls(), function.id);
+        let (calls, id) = (self.calls_for_search(), function.id);
         let (first, last) = (function.lines.first().copied(), function.lines.last().copied());
         let from = calls.partition_point(|call| Some(call.line.id) < first);
         calls[from..]
             .iter()
+            .inspect(|_| self.effort.spend(1))
             .take_while(move |call| Some(call.line.id) <= last)
             .filter(move |call| call.line.function == id)
     }
@@ -221,7 +241,7 @@ impl<'a> Outline<'a> {
     /// The function of this file that a call reaches.
     pub(crate) fn callee(&self, call: &Call) -> Option<&Function<'a>> {
         let (name, caller) = (call.name(), self.function_of(call.line));
-        let mut named = self.functions_by_name.get(name)?.iter().map(|&id| &self.functions[id]);
+        let mut named = self.effort.reading(self.functions_by_name.get(name)?).iter().map(|&id| &self.functions[id]);
         match &*call.node.func {
             Expr::Name(_) => named.rfind(|function| !function.is_method),
             Expr::Attribute(method) if syntax::is_self(&method.value) => {

@@ -98,10 +98,11 @@ impl<'a> Outline<'a> {
     }
 
     fn find_recurrences(&self) -> Vec<Belief> {
-        let mut beliefs: Vec<Belief> = self.functions.iter().map(|function| self.by_convention(function)).collect();
-        let callers: Vec<Vec<&Call>> = self.functions.iter().map(|function| self.callers(function).collect()).collect();
+        let mut beliefs: Vec<Belief> = self.functions().iter().map(|function| self.by_convention(function)).collect();
+        let callers: Vec<Vec<&Call>> =
+            self.functions().iter().map(|function| self.callers(function).collect()).collect();
         for _ in 0..MAX_CALLS {
-            for (function, callers) in self.functions.iter().zip(&callers) {
+            for (function, callers) in self.functions().iter().zip(&callers) {
                 let each = callers.iter().map(|call| self.repeats_given(call.line, beliefs[call.line.function]));
                 let (Some(called), own) = (each.max(), beliefs[function.id]) else { continue };
                 // A public method has callers elsewhere too.
