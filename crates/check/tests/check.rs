@@ -1,5 +1,6 @@
 //! `check` from the outside: whole programs, projects, configuration, file forms and output formats.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
@@ -38,20 +39,33 @@ fn found(outcome: &Outcome) -> Vec<String> {
     outcome.report.findings.iter().chain(&outcome.report.likely).map(describe).collect()
 }
 
-#[test]
-fn programs_get_exactly_the_findings_that_their_comments_expect() {
-    let (mut expected, mut actual) = (Vec::new(), Vec::new());
-    for entry in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs")).unwrap() {
+/// For each program in a folder, how its findings differ from those that its `# expect:` comments ask for.
+fn mistakes_in(folder: &str) -> BTreeMap<String, Vec<String>> {
+    let mut mistakes = BTreeMap::new();
+    for entry in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests").join(folder)).unwrap() {
         let entry = entry.unwrap();
         let (name, text) = (entry.file_name().into_string().unwrap(), fs::read_to_string(entry.path()).unwrap());
         let marked = (1..).zip(text.lines()).filter_map(|(line, code)| Some((line, code.split_once("# expect: ")?.1)));
-        expected.extend(marked.map(|(line, rule)| format!("{name}:{line} {rule}")));
-        actual.extend(found(&outcome(&[(&name, text.as_bytes())])));
+        let expected: BTreeSet<_> = marked.map(|(line, rule)| format!("{name}:{line} {rule}")).collect();
+        let actual: BTreeSet<_> = found(&outcome(&[(&name, text.as_bytes())])).into_iter().collect();
+        let missed = expected.difference(&actual).map(|finding| format!("missed {finding}"));
+        let unexpected = actual.difference(&expected).map(|finding| format!("unexpected {finding}"));
+        mistakes.insert(name, missed.chain(unexpected).collect());
     }
-    let missed: Vec<_> = expected.iter().filter(|finding| !actual.contains(finding)).collect();
-    let unexpected: Vec<_> = actual.iter().filter(|finding| !expected.contains(finding)).collect();
-    assert!(!expected.is_empty());
-    assert_eq!((missed, unexpected), (vec![], vec![]));
+    assert!(!mistakes.is_empty());
+    mistakes
+}
+
+#[test]
+fn programs_get_exactly_the_findings_that_their_comments_expect() {
+    assert_eq!(mistakes_in("programs").into_values().flatten().collect::<Vec<_>>(), [""; 0]);
+}
+
+#[test]
+fn known_faults_still_fail() {
+    for (name, mistakes) in mistakes_in("known_faults") {
+        assert!(!mistakes.is_empty(), "{name} is judged rightly now, so move it to tests/programs");
+    }
 }
 
 #[test]

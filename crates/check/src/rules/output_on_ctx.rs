@@ -75,8 +75,8 @@ fn stores_output<'a>(outline: &Outline<'a>, change: &Change<'a>) -> bool {
             let output = method.def.and_then(|def| def.parameters.iter().nth(2)).map_or("", |it| it.name().as_str());
             let mut sources =
                 outline.changes_in(method).filter(|it| syntax::same(it.target, value)).filter_map(Change::bound);
-            // An operator's outputs may also be handles or sizes.
-            let is_tensor = !has_word(syntax::last_name(value), &["handle", "size", "shape", "num"]);
+            // An operator's outputs may also be handles, sizes or arrays.
+            let is_tensor = !has_word(syntax::last_name(value), &["handle", "size", "shape", "num", "np", "numpy"]);
             syntax::last_name(value) == output || is_tensor && sources.any(|source| syntax::last_name(source) == output)
         } else {
             is_new(outline, value, change.line) && is_returned(outline, value, change.line)

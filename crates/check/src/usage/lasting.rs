@@ -3,6 +3,7 @@
 use ruff_python_ast::{Expr, Stmt, StmtFunctionDef};
 
 use super::{Belief, Change, Edit, Function, Outline, Place, ends_in_word, has_word, is_empty_container};
+use crate::flow::SHRINKING_METHODS;
 use crate::syntax;
 
 const EMPTYING: &[&str] = &["remove", "pop", "evict", "clear", "prune", "trim", "cleanup", "delete", "heappop"];
@@ -72,12 +73,18 @@ impl<'a> Outline<'a> {
             Stmt::For(each) => !is_holder(&each.iter) && holds(&each.iter),
             _ => false,
         };
+        // `task.add_done_callback(tasks.discard)`.
+        let is_remover = |argument: &Expr| {
+            (argument.as_attribute_expr())
+                .is_some_and(|method| SHRINKING_METHODS.contains(&method.attr.as_str()) && is_holder(&method.value))
+        };
         let is_emptied_by = |call: &super::Call<'a>| {
-            super::graph::arguments(call.node).any(is_holder)
-                && self.callee(call).map_or(has_word(call.name(), EMPTYING), |callee| {
-                    self.changes_in(callee)
-                        .any(|inner| matches!(inner.edit, Edit::Shrink) && callee.has_parameter(inner.name()))
-                })
+            super::graph::arguments(call.node).any(is_remover)
+                || super::graph::arguments(call.node).any(is_holder)
+                    && self.callee(call).map_or(has_word(call.name(), EMPTYING), |callee| {
+                        self.changes_in(callee)
+                            .any(|inner| matches!(inner.edit, Edit::Shrink) && callee.has_parameter(inner.name()))
+                    })
         };
         self.lines().iter().any(is_named) || self.calls().iter().any(is_emptied_by)
     }

@@ -1,5 +1,6 @@
 """Caches, registries and tables that outlast the requests, tracks and objects in them."""
 
+import asyncio
 import functools
 import hashlib
 import itertools
@@ -130,3 +131,15 @@ class Captioner:
 
     def feed(self, chunk):
         self.audio = torch.cat([self.audio, chunk])  # expect: likely unbounded-cat
+
+
+PENDING = set()
+FORGOTTEN = set()
+
+
+@app.post("/later")
+async def answer_later(request):
+    task = asyncio.create_task(answer(request))
+    PENDING.add(task)
+    task.add_done_callback(PENDING.discard)
+    FORGOTTEN.add(task)  # expect: likely growing-module-state
