@@ -21,7 +21,7 @@ pub(crate) fn files(root: &Path, warnings: &mut Vec<String>) -> Vec<PathBuf> {
     let mut files = Vec::new();
     for entry in walk.build() {
         match entry {
-            Ok(entry) if is_python(entry.path()) => files.push(entry.into_path()),
+            Ok(entry) if is_python(&entry) => files.push(entry.into_path()),
             Ok(_) => {}
             Err(error) => warnings.push(error.to_string()),
         }
@@ -34,7 +34,8 @@ fn is_skipped(entry: &DirEntry) -> bool {
         && (SKIPPED_FOLDERS.iter().any(|name| entry.file_name() == *name) || entry.path().join("pyvenv.cfg").exists())
 }
 
-fn is_python(path: &Path) -> bool {
+fn is_python(entry: &DirEntry) -> bool {
+    let path = entry.path();
     (path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("py")) || is_notebook(path))
-        && !path.is_dir()
+        && (entry.file_type().is_some_and(|kind| kind.is_file()) || !path.is_dir())
 }

@@ -110,6 +110,8 @@ pub fn check(options: &Options) -> Result<Outcome> {
     let results: Vec<FileResult> =
         pool.install(|| files.par_iter().map(|(file, config)| check_file(&project, file, &configs[*config])).collect());
 
+    // The command ends soon, and freeing the modules' syntax trees would take a twentieth of its time.
+    std::mem::forget(project);
     warnings.extend(results.iter().flat_map(|result| result.warnings.iter().cloned()));
     let mut report = merge(&results);
     report.subject = roots.iter().map(|root| root.display().to_string()).collect::<Vec<_>>().join(" ");
@@ -119,7 +121,15 @@ pub fn check(options: &Options) -> Result<Outcome> {
 }
 
 fn check_file(project: &Project, path: &Path, config: &Config) -> FileResult {
-    let source = match Source::read(path) {
+    let unshared;
+    let source = match project.imported(path) {
+        Some(source) => Ok(source),
+        None => {
+            unshared = Source::read(path);
+            unshared.as_ref()
+        }
+    };
+    let source = match source {
         Ok(source) => source,
         Err(error) => {
             let warnings = vec![format!("{} was not checked: {error:#}", display_path(path))];
@@ -139,7 +149,7 @@ fn check_file(project: &Project, path: &Path, config: &Config) -> FileResult {
     };
     let finders = || config.rules.iter().flat_map(|&rule| rule.finders.iter().map(move |finder| (rule, finder)));
     let by_flow = Effort::within_limit(|| {
-        flow::explore(project, &source, |trace| {
+        flow::explore(project, source, |trace| {
             for (rule, finder) in finders() {
                 if let Finder::Flow(find) = finder {
                     add(rule, find(trace), trace.assumption);
@@ -147,7 +157,7 @@ fn check_file(project: &Project, path: &Path, config: &Config) -> FileResult {
             }
         })
     });
-    let outline = Outline::new(&source);
+    let outline = Outline::new(source);
     let is_tests = outline.is_tests();
     let by_usage = Effort::within_limit(|| {
         for (rule, finder) in finders().filter(|_| !is_tests) {

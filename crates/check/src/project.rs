@@ -32,6 +32,11 @@ impl Project {
         cell.get_or_init(|| read().ok()).as_ref()
     }
 
+    /// The file, if an import has had it parsed already.
+    pub(crate) fn imported(&self, file: &Path) -> Option<&Source> {
+        self.sources.get(&file.with_extension(""))?.get()?.as_ref().filter(|source| source.path == file)
+    }
+
     /// The path, without extension, of the module that `importer` names with `level` leading dots.
     pub(crate) fn locate(&self, importer: &Path, level: u32, dotted: &str) -> Option<PathBuf> {
         if level > 0 {

@@ -148,7 +148,7 @@ fn nests_absurdly(text: &str) -> bool {
     };
     // A run of signs that is longer than the bound covers a whole chunk of half that length.
     bytes.chunks_exact(BOUND / 2).any(|chunk| chunk.iter().all(is_sign))
-        || bytes.iter().filter(|byte| matches!(byte, b'(' | b'[' | b'{')).count() > BOUND
+        || [b'(', b'[', b'{'].iter().map(|&bracket| memchr::memchr_iter(bracket, bytes).count()).sum::<usize>() > BOUND
             && bytes.iter().any(opens_too_many)
 }
 

@@ -47,7 +47,10 @@ pub fn is_in_place(method: &str) -> bool {
 
 /// Whether two expressions are spelled alike, whether they are read or assigned.
 pub fn same(left: &Expr, right: &Expr) -> bool {
-    ComparableExpr::from(left) == ComparableExpr::from(right)
+    // The full comparison copies both trees.
+    std::mem::discriminant(left) == std::mem::discriminant(right)
+        && last_name(left) == last_name(right)
+        && ComparableExpr::from(left) == ComparableExpr::from(right)
 }
 
 /// The elements of a list or tuple display, or else the expression itself.

@@ -72,9 +72,12 @@ fn find_by_use<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
             _ => return None,
         };
         let function = outline.function_of(change.line);
-        let removers = outline.removers_of_lasting(change)?;
         // A stream has no end at which its user would call `reset`.
         let follows_stream = function.class_is(ENDLESS);
+        if !(is_bulky(outline, change, value) || (follows_stream || function.is_handler()) && !value.is_literal_expr()) {
+            return None;
+        }
+        let removers = outline.removers_of_lasting(change)?;
         let is_emptied = removers.iter().any(|remover| !follows_stream || !outline.is_reset_by_hand(remover));
         // What an evaluator collects in its one pass is the point of that pass.
         let is_meant = function.class_is(&["evaluator", "evaluation", "builder", "benchmark", "profiler"]);
@@ -83,9 +86,7 @@ fn find_by_use<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
             && !outline.is_optional(change.line)
             && (outline.is_done_at_each_call(change.line)
                 || follows_stream && outline.repeats(change.line) >= Belief::Likely)
-            && !outline.is_limited(change)
-            && (is_bulky(outline, change, value)
-                || (follows_stream || function.is_handler()) && !value.is_literal_expr()))
+            && !outline.is_limited(change))
         .then(|| Match::of_change(outline, change, "adds to it at every call, and nothing removes anything"))
     };
     outline.changes().iter().filter_map(found).map(|found| found.believed(Belief::Likely)).collect()
