@@ -78,7 +78,8 @@ def is_hooked():
     with open("/proc/self/maps") as file:
         mappings = [(*(int(end, 16) for end in line.split()[0].split("-")), line) for line in file]
     probe = [range(start, end) for start, end, line in mappings if "_probe" in line and " r-xp " in line]
-    tables = [(start, end) for start, end, line in mappings if "/_ctypes." in line and line.split()[1] in ("r--p", "rw-p")]
+    data = [(start, end, line) for start, end, line in mappings if line.split()[1] in ("r--p", "rw-p")]
+    tables = [(start, end) for start, end, line in data if "/_ctypes." in line]
     words = [word for start, end in tables for word in memoryview(ctypes.string_at(start, end - start)).cast("N")]
     return [any(word in code for code in probe for word in some) for some in ([allocator[1]], words)]
 
