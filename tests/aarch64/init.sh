@@ -17,7 +17,6 @@ mount -t devpts none /dev/pts 2>/dev/null
 ln -s /proc/self/fd /dev/fd
 mount --move /dev /new/dev
 cp /busybox /new
-[ ! -e /new/checkout/no_sockets.so ] || echo /checkout/no_sockets.so >/new/etc/ld.so.preload
 export PATH=/checkout/site-packages/bin:/packages/bin:/usr/bin:/usr/sbin HOME=/root LANG=C.UTF-8 LEAKLINE_TEST_PATIENCE=1800
 exec /busybox switch_root /new /usr/bin/bash -c '
     ldconfig

@@ -57,7 +57,6 @@ fill_checkout() {
     install "$1/site-packages" "${WHEEL:-$(echo "$cache"/dist/*.whl)}"
     sed -i '1c #!/packages/bin/python' "$1/site-packages/bin/leakline"
     cp -r "$checkout"/{benchmarks,examples,tests,pyproject.toml} "$1"
-    [ "$pages" != 64k ] || aarch64-linux-gnu-gcc -shared -fPIC -o "$1/no_sockets.so" "$here/no_sockets.c"
     printf '%q ' "${command[@]}" >"$1/command"
 }
 
