@@ -1,6 +1,6 @@
 """Run `leakline check` on public repositories, and say what a change to it adds or loses.
 
-    python corpus/ecosystem.py fixes CHECKOUTS --half development
+    python corpus/ecosystem.py fixes CHECKOUTS --list development
     python corpus/ecosystem.py repositories CHECKOUTS --baseline old-venv/bin/leakline
 
 CHECKOUTS holds a git clone of each repository at `owner/name`. Nothing is downloaded, and none of their code is run.
@@ -19,7 +19,7 @@ from typing import Any
 import tomllib
 
 LISTS = Path(__file__).resolve().parent / "ecosystem"
-HALVES = ("development", "held-back")
+LISTS_OF_FIXES = ("development", "held-back", "unseen")
 Table = dict[str, Any]
 
 
@@ -83,7 +83,7 @@ def show_change(before: set[Flag], after: set[Flag]) -> None:
 
 def score_fixes(args: argparse.Namespace, sources: Path) -> int:
     """Checks the one file that each commit mends, as it was before. Returns how many commits were unavailable."""
-    fixes = entries(args.half, "fix")
+    fixes = entries(args.list, "fix")
     certain = likely = unavailable = 0
     for fix in fixes:
         name = f"{fix['repository']}@{fix['commit'][:9]}"
@@ -149,7 +149,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     commands = parser.add_subparsers(required=True)
     fixes = commands.add_parser("fixes", parents=[common], help="commits that fixed a leak")
-    fixes.add_argument("--half", choices=HALVES, default=HALVES[0])
+    fixes.add_argument("--list", choices=LISTS_OF_FIXES, default=LISTS_OF_FIXES[0])
     fixes.set_defaults(score=score_fixes)
     repositories = commands.add_parser("repositories", parents=[common], help="training code, for false findings")
     repositories.add_argument("--list", default="repositories", help="another list in corpus/ecosystem")
