@@ -68,6 +68,11 @@ impl<'a> Machine<'a> {
 
     fn note_method(&mut self, expr: &'a Expr, name: &'a str, arguments: &Arguments<'a>) {
         let has_no_arguments = arguments.positional.is_empty();
+        if name == "remove" && has_no_arguments {
+            // Handles are not told apart, so no hook is known to be left.
+            self.forward_hooks.clear();
+            self.backward_hooks.clear();
+        }
         if NOTED.contains(&name) && (name != "join" || has_no_arguments) || name == "remove" && has_no_arguments {
             self.record(expr, Action::Call(name));
         } else if name == "add_figure" {

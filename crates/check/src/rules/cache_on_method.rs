@@ -42,9 +42,10 @@ fn find<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
         let is_unbounded = syntax::unbounded_cache(def).is_some();
         let belief = match (is_unbounded, outline.has_heavy_instances(method)) {
             (true, true) => Belief::Certain,
-            (false, true) => Belief::Likely,
+            // A program makes few data sets, and their bounded caches are meant to hold samples.
+            (false, true) if !method.class_is(&["dataset"]) => Belief::Likely,
             (true, false) if outline.has_text("import torch") || outline.has_text("import numpy") => Belief::Likely,
-            (_, false) => return None,
+            _ => return None,
         };
         let site = outline.site_in(method, cache);
         let label = if is_unbounded {

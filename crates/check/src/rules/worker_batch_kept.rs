@@ -2,6 +2,8 @@ use leakline_report::Kind;
 
 use super::{Finder, Match, Rule};
 use crate::flow::{Action, Growth, Sharing, Trace};
+use crate::syntax;
+use crate::usage::ends_in_word;
 
 pub(super) const RULE: Rule = Rule {
     name: "worker-batch-kept",
@@ -41,6 +43,7 @@ fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {
     growths
         .iter()
         .filter(holds_tensors)
+        .filter(|growth| !ends_in_word(syntax::last_name(growth.store.holder), &["name", "filename", "fname", "path"]))
         .map(|growth| Match::of_growth(growth, "keeps the whole batch's shared memory"))
         .collect()
 }

@@ -66,6 +66,7 @@ impl<'a> Inquiry<'_, 'a> {
                         Belief::Certain
                     })
                 }
+                Edit::Insert { value, .. } if outline.replaces_each_item(change) => return graph(value, Part::Whole),
                 Edit::Insert { key, .. } if !may_select(part, key) => continue,
                 Edit::Insert { value, .. } | Edit::Append { value } | Edit::Update { value, .. } => {
                     graph(value, Part::Whole)
@@ -142,7 +143,17 @@ impl<'a> Inquiry<'_, 'a> {
         {
             return Belief::Likely;
         }
-        if losses.is_empty() || !is_about_loss {
+        // `loss = meter.average()` after the `backward()` is another value.
+        let is_replaced = |change: &Change| {
+            change.bound().is_some()
+                && change.holder.is_name_expr() == variable.is_name_expr()
+                && change.line.id < context.line.id
+                && losses.iter().all(|loss| loss.end() < change.line.stmt.start())
+        };
+        if losses.is_empty()
+            || !is_about_loss
+            || outline.changes_in(function).any(|change| change.name() == name && is_replaced(change))
+        {
             return Belief::Unknown;
         }
         // `loss = outputs["loss"]` makes `outputs` a holder of the loss too.
@@ -164,6 +175,15 @@ impl<'a> Inquiry<'_, 'a> {
 }
 
 impl<'a> Outline<'a> {
+    /// `parts[key] = ...`, directly in `for key, part in parts.items():`.
+    fn replaces_each_item(&self, change: &Change<'a>) -> bool {
+        let Edit::Insert { key, .. } = change.edit else { return false };
+        self.around(change.line).next().and_then(|outer| outer.stmt.as_for_stmt()).is_some_and(|each| {
+            let is_over_keys = syntax::elements(&each.target).first().is_some_and(|first| syntax::same(first, key));
+            is_over_keys && mentions(&each.iter, change.name())
+        })
+    }
+
     /// If a variable is the target of a loop or a comprehension around it, what its values are taken from. That is
     /// `None` for an index or a key.
     #[expect(clippy::option_option, reason = "the two say different things")]

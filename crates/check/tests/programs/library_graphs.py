@@ -163,3 +163,29 @@ def fit(system, batches, rank):
         parts += confidence  # expect: likely graph-in-total
         if rank == 0:
             parts = 0
+
+
+def train_with_smoothed_loss(model, loader, meter):
+    total = 0
+    for batch in loader:
+        loss = model(batch)
+        loss.backward()
+        meter.note(loss.item())
+        loss = meter.smoothed()
+        total += loss
+    return total
+
+
+def backpropagate_parts(model, batch):
+    loss = model(batch)
+    parts = {"loss": loss}
+    loss.backward()
+    for key, part in parts.items():
+        parts[key] = part.detach()
+    return parts
+
+
+def train_with_detached_parts(model, loader, totals):
+    for batch in loader:
+        for key, part in backpropagate_parts(model, batch).items():
+            totals[key] += part

@@ -143,3 +143,9 @@ async def answer_later(request):
     PENDING.add(task)
     task.add_done_callback(PENDING.discard)
     FORGOTTEN.add(task)  # expect: likely growing-module-state
+
+
+class Tiles(torch.utils.data.Dataset):
+    @functools.lru_cache(maxsize=128)
+    def read(self, path):
+        return torch.load(path)
