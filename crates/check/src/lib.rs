@@ -122,12 +122,11 @@ pub fn check(options: &Options) -> Result<Outcome> {
 
 fn check_file(project: &Project, path: &Path, config: &Config) -> FileResult {
     let unshared;
-    let source = match project.imported(path) {
-        Some(source) => Ok(source),
-        None => {
-            unshared = Source::read(path);
-            unshared.as_ref()
-        }
+    let source = if let Some(source) = project.imported(path) {
+        Ok(source)
+    } else {
+        unshared = Source::read(path);
+        unshared.as_ref()
     };
     let source = match source {
         Ok(source) => source,
