@@ -199,20 +199,22 @@ def test_a_signal_that_comes_meanwhile_wakes_the_job(project, killer):
 
 @pytest.mark.parametrize("has_other_thread", [False, True])
 def test_a_write_that_has_to_wait_is_not_cut_short(project, has_other_thread):
+    # A pipe holds 16 pages.
+    size = 256 * os.sysconf("SC_PAGE_SIZE")
     writer = f"""
         import os, threading
         if {has_other_thread}:
             threading.Thread(target=threading.Event().wait, daemon=True).start()
         print("under way", flush=True)
         sys.stdin.readline()
-        assert os.write(1, b"x" * 1_000_000) == 1_000_000
+        assert os.write(1, b"x" * {size}) == {size}
     """
     job = start_job(project, writer)
     print(file=job.stdin, flush=True)
     assert select.select([job.stdout], [], [], PATIENCE)[0]
     result = project.leakline("attach", "--seconds", "0.1", str(job.pid))
     assert (result.status, "middle of a write" in result.stderr) == ((0, False) if has_other_thread else (2, True))
-    assert_ends_well(project, job, "x" * 1_000_000)
+    assert_ends_well(project, job, "x" * size)
 
 
 def test_no_finalizer_of_the_jobs_runs_in_leaklines_thread(project):
