@@ -74,7 +74,8 @@ fn find_by_use<'a>(outline: &Outline<'a>) -> Vec<Match<'a>> {
         let function = outline.function_of(change.line);
         // A stream has no end at which its user would call `reset`.
         let follows_stream = function.class_is(ENDLESS);
-        if !(is_bulky(outline, change, value) || (follows_stream || function.is_handler()) && !value.is_literal_expr()) {
+        if !(is_bulky(outline, change, value) || (follows_stream || function.is_handler()) && !value.is_literal_expr())
+        {
             return None;
         }
         let removers = outline.removers_of_lasting(change)?;
