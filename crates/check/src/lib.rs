@@ -26,6 +26,7 @@ use anyhow::{Context, Result};
 use leakline_report::units::plural;
 use leakline_report::{Finding, Location, Note, Report, Verdict};
 use rayon::prelude::*;
+use ruff_text_size::Ranged;
 use rustc_hash::FxHashSet;
 
 pub use config::{Budgets, budgets};
@@ -147,11 +148,15 @@ fn check_file(project: &Project, path: &Path, config: &Config) -> FileResult {
         }
     };
     let finders = || config.rules.iter().flat_map(|&rule| rule.finders.iter().map(move |finder| (rule, finder)));
+    let mut leaking_elsewhere = FxHashSet::default();
     let by_flow = Effort::within_limit(|| {
         flow::explore(project, source, |trace| {
             for (rule, finder) in finders() {
                 if let Finder::Flow(find) = finder {
-                    add(rule, find(trace), trace.assumption);
+                    let matches = find(trace);
+                    let elsewhere = matches.iter().filter(|found| found.site.source.path != source.path);
+                    leaking_elsewhere.extend(elsewhere.filter_map(|found| Some(found.site.function?.name.as_str())));
+                    add(rule, matches, trace.assumption);
                 }
             }
         })
@@ -161,7 +166,13 @@ fn check_file(project: &Project, path: &Path, config: &Config) -> FileResult {
     let by_usage = Effort::within_limit(|| {
         for (rule, finder) in finders().filter(|_| !is_tests) {
             if let Finder::Usage(find) = finder {
-                add(rule, find(&outline), None);
+                // `meter.add(loss)` needs no guess if the leak has been found inside `add`.
+                let mut matches = find(&outline);
+                matches.retain(|found| {
+                    let mut calls = leaking_elsewhere.iter().flat_map(|name| outline.calls_named(name));
+                    !calls.any(|call| call.node.start() == found.site.at)
+                });
+                add(rule, matches, None);
             }
         }
     });

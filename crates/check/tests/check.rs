@@ -90,6 +90,7 @@ fn values_are_followed_into_the_projects_other_modules() {
         ("src/pkg/meter.py", meter.as_bytes()),
     ];
     assert_eq!(found(&outcome(&files)), ["meter.py:5 graph-in-container"]);
+    assert_eq!(found(&outcome(&files[..1])), ["train.py:6 likely graph-in-container"]);
 }
 
 #[test]

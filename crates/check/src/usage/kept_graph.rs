@@ -74,7 +74,9 @@ impl<'a> Outline<'a> {
         if has_graph == Belief::Unknown && self.is_careless_summary(change, kept_as) {
             has_graph = Belief::Likely;
         }
-        let belief = lifetime.belief.min(has_graph);
+        // What `add` does on an instance of some class is a guess.
+        let is_custom = matches!(change.edit, Edit::Append { .. }) && self.class_made_for(change.holder).is_some();
+        let belief = lifetime.belief.min(has_graph).min(if is_custom { Belief::Likely } else { Belief::Certain });
         (belief >= Belief::Likely && !self.are_gradients_off(change.line)).then(|| KeptGraph {
             site: self.site(change.line, change.line.stmt),
             holder: change.holder,

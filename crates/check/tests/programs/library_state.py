@@ -19,14 +19,16 @@ class Corpus(torch.utils.data.Dataset):
     def vocabulary(self):
         return set(self.words)
 
-    @functools.lru_cache(maxsize=8)  # expect: likely cache-on-method
-    def length(self, split):
-        return len(self.words[split])
-
     @staticmethod
     @functools.cache
     def alphabet(size):
         return list(range(size))
+
+
+class Tagger(torch.nn.Module):
+    @functools.lru_cache(maxsize=8)  # expect: likely cache-on-method
+    def length(self, split):
+        return len(self.words[split])
 
 
 class Environment:
