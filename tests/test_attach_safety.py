@@ -12,7 +12,17 @@ from pathlib import Path
 
 import pytest
 from attaching import PLAIN_JOB, assert_ends_well, attach_until, await_words, start_job
-from harness import LEAKLINE, PATIENCE, ROOT, SYSTEM_CALLS, assert_finding, build_library, read_soon, wait_until
+from harness import (
+    LEAKLINE,
+    PAGE_BYTES,
+    PATIENCE,
+    ROOT,
+    SYSTEM_CALLS,
+    assert_finding,
+    build_library,
+    read_soon,
+    wait_until,
+)
 
 # Each thread trains a model of its own from the same start, again and again.
 BUSY = """
@@ -200,7 +210,7 @@ def test_a_signal_that_comes_meanwhile_wakes_the_job(project, killer):
 @pytest.mark.parametrize("has_other_thread", [False, True])
 def test_a_write_that_has_to_wait_is_not_cut_short(project, has_other_thread):
     # A pipe holds 16 pages.
-    size = 256 * os.sysconf("SC_PAGE_SIZE")
+    size = 256 * PAGE_BYTES
     writer = f"""
         import os, threading
         if {has_other_thread}:

@@ -1,9 +1,7 @@
 """A proof releases the suspect in a copy of the process, where its finalizers run. None of that may reach the world."""
 
-import os
-
 import pytest
-from harness import ROOT, TRAINING, assert_finding, build_library
+from harness import PAGE_BYTES, ROOT, TRAINING, assert_finding, build_library
 
 BALLAST = 32 << 20
 
@@ -262,7 +260,7 @@ def test_the_loader_does_not_reach_the_allocator_in_a_copy(project):
     assert result.top["proven_bytes"], result.top["proof"]
 
 
-@pytest.mark.xfail(os.sysconf("SC_PAGE_SIZE") >= 64 << 10, reason="with such pages the copy outgrows its allowance")
+@pytest.mark.xfail(PAGE_BYTES >= 64 << 10, reason="with such pages the copy outgrows its allowance")
 def test_a_million_chained_graph_nodes_are_freed_normally(project):
     result = project.run(
         """

@@ -111,7 +111,7 @@ pub fn check(options: &Options) -> Result<Outcome> {
     let results: Vec<FileResult> =
         pool.install(|| files.par_iter().map(|(file, config)| check_file(&project, file, &configs[*config])).collect());
 
-    // The command ends soon, and freeing the modules' syntax trees would take a twentieth of its time.
+    // The command ends soon, and one thread would have to free all the modules' syntax trees.
     std::mem::forget(project);
     warnings.extend(results.iter().flat_map(|result| result.warnings.iter().cloned()));
     let mut report = merge(&results);

@@ -68,12 +68,13 @@ impl<'a> Machine<'a> {
 
     fn note_method(&mut self, expr: &'a Expr, name: &'a str, arguments: &Arguments<'a>) {
         let has_no_arguments = arguments.positional.is_empty();
-        if name == "remove" && has_no_arguments {
+        let removes_hook = name == "remove" && has_no_arguments;
+        if removes_hook {
             // Handles are not told apart, so no hook is known to be left.
             self.forward_hooks.clear();
             self.backward_hooks.clear();
         }
-        if NOTED.contains(&name) && (name != "join" || has_no_arguments) || name == "remove" && has_no_arguments {
+        if NOTED.contains(&name) && (name != "join" || has_no_arguments) || removes_hook {
             self.record(expr, Action::Call(name));
         } else if name == "add_figure" {
             // TensorBoard closes the figure that it is given.

@@ -34,6 +34,9 @@ fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {
         trace.growths(|_, store| store.value.tensor().is_some_and(|tensor| tensor.sharing == Sharing::Worker));
     // A batch may also hold names or paths, which are not shared.
     let holds_tensors = |growth: &&Growth| {
+        if ends_in_word(syntax::last_name(growth.store.holder), &["name", "filename", "fname", "path"]) {
+            return false;
+        }
         growth.store.value.tensor().is_some_and(|tensor| !tensor.may_be_tuple && !tensor.is_unpacked)
             || trace
                 .events
@@ -43,7 +46,6 @@ fn find<'a>(trace: &Trace<'a>) -> Vec<Match<'a>> {
     growths
         .iter()
         .filter(holds_tensors)
-        .filter(|growth| !ends_in_word(syntax::last_name(growth.store.holder), &["name", "filename", "fname", "path"]))
         .map(|growth| Match::of_growth(growth, "keeps the whole batch's shared memory"))
         .collect()
 }

@@ -117,12 +117,7 @@ pub(crate) fn is_empty_container(value: &Expr) -> bool {
 }
 
 fn assignment<'a>(line: Line<'a>, target: &'a Expr, value: &'a Expr, position: Option<usize>) -> Change<'a> {
-    let name = syntax::last_name(target);
-    let reads_target = |part: &Expr| {
-        std::mem::discriminant(part) == std::mem::discriminant(target)
-            && syntax::last_name(part) == name
-            && (target.is_name_expr() || syntax::same(part, target))
-    };
+    let reads_target = |part: &Expr| syntax::same(part, target);
     let edit = if ruff_python_ast::helpers::any_over_expr(value, reads_target) {
         Edit::Update { value, is_sum: value.as_bin_op_expr().is_some_and(|sum| is_sum_with(sum, target)) }
     } else if let Expr::Subscript(item) = target {

@@ -66,8 +66,12 @@ impl<'a> Outline<'a> {
         })
     }
 
-    /// Whether a line runs only in the first process of a job, which does nothing for the others.
-    pub(crate) fn is_for_one_rank(&self, line: Line) -> bool {
+    /// Whether `other` runs only in the first process of a job, and so cannot undo what `change` does in all of them.
+    pub(super) fn misses_other_ranks(&self, other: &Change, change: &Change) -> bool {
+        self.is_for_one_rank(other.line) && !self.is_for_one_rank(change.line)
+    }
+
+    fn is_for_one_rank(&self, line: Line) -> bool {
         self.conditions(line)
             .iter()
             .any(|(test, _)| mentions_word(test, &["rank", "master"]) || mentions(test, "is_main_process"))

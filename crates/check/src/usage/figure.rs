@@ -34,6 +34,7 @@ impl<'a> Outline<'a> {
             figures.extend(self.functions().iter().filter_map(|function| self.drawn_over(function)));
         }
         let text = &self.source.text;
+        // Most files have `config`.
         let has_figure = memchr::memmem::find_iter(text.as_bytes(), "fig").any(|at| !text[..at].ends_with("on"));
         if has_figure && !self.has_text("plotly") && !self.has_text("Figure(") {
             figures.extend(self.lines().iter().filter_map(|&line| self.logged_and_left(line)));

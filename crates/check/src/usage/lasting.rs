@@ -30,7 +30,7 @@ impl<'a> Outline<'a> {
             other.line.id != creation.line.id
                 && !self.creates(other)
                 && self.removes(other)
-                && (!self.is_for_one_rank(other.line) || self.is_for_one_rank(change.line))
+                && !self.misses_other_ranks(other, change)
         };
         Some(changes.iter().filter(removes).copied().collect())
     }

@@ -149,7 +149,7 @@ impl<'a> Outline<'a> {
     fn restarts(&self, other: &Change<'a>, change: &Change<'a>) -> bool {
         let initialises = || other.line.id == change.line.id || self.initialises(other, change);
         match other.edit {
-            _ if self.is_for_one_rank(other.line) && !self.is_for_one_rank(change.line) => false,
+            _ if self.misses_other_ranks(other, change) => false,
             Edit::Shrink => true,
             // Zeroing cuts no graph, but a method that does it marks the state of a simulation, which has none.
             Edit::Update { value, .. } if matches!(syntax::last_name(value), "zero_" | "fill_") => {

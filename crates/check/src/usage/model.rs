@@ -62,10 +62,10 @@ impl<'a> Inquiry<'_, 'a> {
 
     /// Whether a class is a dataclass or a named tuple, which only holds what it is given.
     pub(super) fn is_record(&self, class: &str) -> bool {
-        let mut classes = self.outline.lines().iter().filter_map(|line| line.stmt.as_class_def_stmt());
+        let classes = || self.outline.lines().iter().filter_map(|line| line.stmt.as_class_def_stmt());
         class.starts_with(char::is_uppercase)
             && (ends_in_word(class, &["output", "result", "transition", "experience"])
-                || classes.any(|def| def.name.as_str() == class && def.body.iter().any(Stmt::is_ann_assign_stmt)))
+                || classes().any(|def| def.name.as_str() == class && def.body.iter().any(Stmt::is_ann_assign_stmt)))
     }
 
     /// What a framework passes to a function that it calls.

@@ -145,8 +145,7 @@ impl<'a> Outline<'a> {
     }
 
     pub(crate) fn has_text(&self, text: &str) -> bool {
-        self.effort.search(&self.source.text);
-        memchr::memmem::find(self.source.text.as_bytes(), text.as_bytes()).is_some()
+        memchr::memmem::find(self.effort.search(&self.source.text).as_bytes(), text.as_bytes()).is_some()
     }
 
     pub(crate) fn functions(&self) -> &[Function<'a>] {
