@@ -40,6 +40,7 @@ def assert_keeper(result, holder, nodes):
     [
         pytest.param(1000, 400, id="later censuses pass the limit"),
         pytest.param(40_000, 20, id="a few steps pass it"),
+        pytest.param(40_000, 7, id="the census after the loop passes it"),
         pytest.param(160_000, 8, id="each step passes it", marks=pytest.mark.xfail(reason="no census sees the chain")),
     ],
 )

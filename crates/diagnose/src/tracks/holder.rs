@@ -14,6 +14,8 @@ pub(crate) struct Interval<'a> {
     /// The steps of the two censuses.
     pub(crate) from: f64,
     pub(crate) to: f64,
+    /// How much of the loop's last step it covers beyond `to`, from 0 to 1.
+    overrun: f64,
     /// None unless it was among those that grew the most.
     pub(crate) holder: Option<&'a Holder>,
     /// None if it was gone.
@@ -37,7 +39,7 @@ pub(crate) struct HolderTrack<'a> {
 
 impl Interval<'_> {
     pub(crate) fn steps(&self) -> f64 {
-        (self.to - self.from).max(1.0)
+        (self.to - self.from + self.overrun).max(1.0)
     }
 
     pub(crate) fn is_new(&self) -> bool {
@@ -180,6 +182,22 @@ impl<'a> HolderTrack<'a> {
         }
     }
 
+    /// Censuses come at about the same place in each step, but the one after the loop has seen the last step to its end.
+    /// That is one step's growth more if the others came before the line that leaks, and none if they came after it. The
+    /// pace until then tells which.
+    fn count_the_last_step(&mut self, last_began: u64) {
+        let has_gained = |it: &Interval<'_>| it.holder.is_some() && !it.is_new() && it.growth > Some(0.0);
+        if let [.., earlier, last] = &mut self.intervals[..]
+            && (earlier.investigation.micros..last.investigation.micros).contains(&last_began)
+            && has_gained(earlier)
+            && has_gained(last)
+            && let Some((before, growth)) = earlier.growth.zip(last.growth)
+        {
+            let steps_at_that_pace = earlier.steps() * growth / before;
+            last.overrun = (steps_at_that_pace - (last.to - last.from)).clamp(0.0, 1.0);
+        }
+    }
+
     fn pair_proofs(&mut self) {
         for at in 1..self.intervals.len() {
             let (earlier, later) = (self.intervals[at - 1], &mut self.intervals[at]);
@@ -228,6 +246,7 @@ pub(super) fn join<'a>(process: &'a Probed, list: fn(&Investigation) -> &[Holder
                 investigation,
                 from,
                 to,
+                overrun: 0.0,
                 holder: Some(holder),
                 growth,
                 young,
@@ -264,6 +283,7 @@ pub(super) fn join<'a>(process: &'a Probed, list: fn(&Investigation) -> &[Holder
                     investigation,
                     from,
                     to,
+                    overrun: 0.0,
                     holder: None,
                     growth,
                     young,
@@ -291,6 +311,7 @@ pub(super) fn join<'a>(process: &'a Probed, list: fn(&Investigation) -> &[Holder
         if tracks.iter().any(|inner| is_inside(holder, inner.holder)) {
             tracks[at].take_in_its_items_growth();
         }
+        tracks[at].count_the_last_step(process.active().to);
     }
     tracks
 }
