@@ -262,8 +262,7 @@ fn replaced(tracks: &Tracks<'_>, track: &HolderTrack<'_>, witnesses: &[Witness<'
         track.intervals.iter().skip(usize::from(track.intervals[0].is_new())).filter(counts).collect();
     let keeps_the_old = !compared.is_empty() && !compared.iter().any(|it| it.let_go(thresholds) || it.is_new());
     (witnesses[0].source == Source::Weight && !keeps_the_old).then_some(())?;
-    let rates: Vec<f64> =
-        compared.iter().map(|it| it.growth.filter(|_| !it.is_new()).unwrap_or(0.0) / it.steps()).collect();
+    let rates: Vec<f64> = compared.iter().map(|it| it.compared_growth().unwrap_or(0.0) / it.steps()).collect();
     let is_same = |one: f64, other: f64| one.max(other) < thresholds.same_rate * one.min(other);
     let is_steady = matches!(rates[..], [.., earlier, later] if is_same(earlier, later));
     // The growth of a variable in several threads is that of those in which it grew, so its size is asked too.

@@ -46,6 +46,11 @@ impl Interval<'_> {
         self.holder.is_some_and(|holder| holder.is_new)
     }
 
+    /// None if it was gone or is new, so that the two censuses had nothing to compare.
+    pub(crate) fn compared_growth(&self) -> Option<f64> {
+        self.growth.filter(|_| !self.is_new())
+    }
+
     /// Whether the holder let go of something, as a ring does, or a variable that is given a new value.
     pub(crate) fn let_go(&self, thresholds: &Thresholds) -> bool {
         // What native code holds is no one container, and some of it comes and goes at all times.
@@ -134,7 +139,7 @@ impl<'a> HolderTrack<'a> {
         let mut series = if first.is_new() { Vec::new() } else { vec![Sample { step: first.from, value }] };
         for (at, interval) in self.intervals.iter().enumerate() {
             value += self.intervals[..at].last().map_or(0.0, |earlier| interval.growth_missed_since(earlier));
-            value = interval.growth.filter(|_| !interval.is_new()).map_or(0.0, |growth| value + growth);
+            value = interval.compared_growth().map_or(0.0, |growth| value + growth);
             extend(&mut series, Sample { step: interval.to, value });
         }
         series
@@ -186,12 +191,10 @@ impl<'a> HolderTrack<'a> {
     /// That is one step's growth more if the others came before the line that leaks, and none if they came after it. The
     /// pace until then tells which.
     fn count_the_last_step(&mut self, last_began: u64) {
-        let has_gained = |it: &Interval<'_>| it.holder.is_some() && !it.is_new() && it.growth > Some(0.0);
+        let gained = |it: &Interval<'_>| it.compared_growth().filter(|&growth| it.holder.is_some() && growth > 0.0);
         if let [.., earlier, last] = &mut self.intervals[..]
             && (earlier.investigation.micros..last.investigation.micros).contains(&last_began)
-            && has_gained(earlier)
-            && has_gained(last)
-            && let Some((before, growth)) = earlier.growth.zip(last.growth)
+            && let Some((before, growth)) = gained(earlier).zip(gained(last))
         {
             let steps_at_that_pace = earlier.steps() * growth / before;
             last.overrun = (steps_at_that_pace - (last.to - last.from)).clamp(0.0, 1.0);
